@@ -1,0 +1,64 @@
+"""A benchmark for federated domain generalization.
+
+The names in `__all__` are the whole public API. They load on first use, so that importing the
+package, and commands such as `bench report`, don't pay for torch.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from feddg_bench.api import report, run
+    from feddg_bench.conformance import check_conformance
+    from feddg_bench.context import Batch, Client, Federation, Score, Server, Setup, Update
+    from feddg_bench.errors import InputError, RunError
+    from feddg_bench.export import load_model
+    from feddg_bench.method import Auxiliary, Method, Stage, Weighting
+    from feddg_bench.network import Network
+    from feddg_bench.tensors import Tensors, average, read_weights
+
+__all__ = [
+    "Auxiliary",
+    "Batch",
+    "Client",
+    "Federation",
+    "InputError",
+    "Method",
+    "Network",
+    "RunError",
+    "Score",
+    "Server",
+    "Setup",
+    "Stage",
+    "Tensors",
+    "Update",
+    "Weighting",
+    "average",
+    "check_conformance",
+    "load_model",
+    "read_weights",
+    "report",
+    "run",
+]
+
+_HOMES = {
+    "api": ("report", "run"),
+    "conformance": ("check_conformance",),
+    "context": ("Batch", "Client", "Federation", "Score", "Server", "Setup", "Update"),
+    "errors": ("InputError", "RunError"),
+    "export": ("load_model",),
+    "method": ("Auxiliary", "Method", "Stage", "Weighting"),
+    "network": ("Network",),
+    "tensors": ("Tensors", "average", "read_weights"),
+}
+
+
+def __getattr__(name: str) -> Any:
+    for module, names in _HOMES.items():
+        if name in names:
+            return getattr(import_module(f"{__name__}.{module}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,3 @@
+from feddg_bench.cli.main import main
+
+main()

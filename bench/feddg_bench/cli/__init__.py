@@ -1,0 +1,1 @@
+"""Parsing and printing. Heavy imports wait until a command needs them."""

@@ -1,0 +1,204 @@
+"""The commands that train: `run` and `reproduce`. And `list`, which shows what they can train."""
+
+import dataclasses
+import inspect
+import logging
+import sys
+import textwrap
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from feddg_bench.cli import flags
+from feddg_bench.cli.flags import flag
+from feddg_bench.options import REPORTS, RESULTS, Request, Resources, assignments, names, seed_list
+
+if TYPE_CHECKING:
+    from feddg_bench.launch.plan import Sweep
+    from feddg_bench.reporting.suites import Suite
+
+log = logging.getLogger(__name__)
+
+_NEXT_STEP = """That was the embedded digits demo. To run on PACS:
+  bench data download pacs
+  bench {} --dataset pacs"""
+
+
+@dataclass(frozen=True)
+class SweepFlags:
+    data: flags.Data = None
+    preset: Annotated[
+        str | None,
+        flag("demo, cpu or paper. Default: demo for digits, else paper on a GPU, else cpu.", "NAME"),
+    ] = None
+    targets: Annotated[str, flag("Held-out domains, by name or letter. Default: each in turn.", "D1,D2")] = ""
+    seeds: Annotated[str, flag("Seeds, or a range such as 0-4.", "0,1,2")] = "0,1,2"
+    config: Annotated[Path | None, flag("Settings that override the preset.", "FILE.toml")] = None
+    set: Annotated[
+        list[str] | None,
+        flag("A setting that overrides the file, such as lr=0.01 or ga.step=0.1.", "KEY=VALUE"),
+    ] = None
+    plugin: flags.Plugins = None
+    results: flags.Results = RESULTS
+    reports: Annotated[Path, flag("Where tables and plots are written.", "DIR")] = REPORTS
+    cache: flags.Cache = None
+    skip_unreadable: Annotated[
+        bool, flag("Go on without images that can't be read.", None, "--skip-unreadable")
+    ] = False
+    dry_run: Annotated[bool, flag("List the trainings and estimate time and disk.", None, "--dry-run")] = (
+        False
+    )
+    device: flags.Device = "auto"
+    jobs: Annotated[
+        int | None, flag("Trainings at a time. Default: what the cores, memory and GPUs allow.", "N")
+    ] = None
+    threads: Annotated[
+        int, flag("Threads per training. Results repeat exactly only at the same number.", "N")
+    ] = 1
+    compile: Annotated[bool, flag("Train the backbone through torch.compile.", None, "--compile")] = False
+    launcher: Annotated[str, flag("local, ray or slurm.", "NAME")] = "local"
+    gpus_per_run: Annotated[
+        float | None, flag("Ray and Slurm: GPUs per training. Ray takes fractions.", "N")
+    ] = None
+    memory_gb: Annotated[float | None, flag("Ray and Slurm: memory per training.", "GB")] = None
+    ray_address: Annotated[
+        str | None, flag("Ray: an existing cluster. Default: $RAY_ADDRESS, else a local one.", "ADDRESS")
+    ] = None
+    partition: Annotated[str | None, flag("Slurm: the partition.", "NAME")] = None
+    minutes: Annotated[int, flag("Slurm: the time limit, at which a job is requeued and resumes.", "N")] = 240
+    slurm: Annotated[
+        list[str] | None, flag("Slurm: any other sbatch option, such as account=lab.", "KEY=VALUE")
+    ] = None
+    traceback: flags.Traceback = False
+
+    def request(self, recipes: list[str], dataset: str) -> Request:
+        return Request(
+            recipes=recipes,
+            dataset=dataset,
+            data=self.data,
+            preset=self.preset,
+            targets=names(self.targets) or None,
+            seeds=seed_list(self.seeds),
+            config=self.config,
+            settings=assignments(self.set or [], "--set"),
+            plugins=self.plugin or [],
+            results=self.results,
+            cache=self.cache,
+            skip_unreadable=self.skip_unreadable,
+        )
+
+    def resources(self) -> Resources:
+        same = {field.name: getattr(self, field.name) for field in dataclasses.fields(Resources)}
+        same["slurm"] = assignments(self.slurm or [], "--slurm")
+        return Resources(**same)
+
+
+def _with_sweep_flags(command: Callable[..., None]) -> Callable[..., None]:
+    """Show Typer the fields of SweepFlags in place of the command's `**sweep`."""
+    *own, _ = inspect.signature(command).parameters.values()
+    parameters = [*own, *inspect.signature(SweepFlags).parameters.values()]
+    command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return command
+
+
+@_with_sweep_flags
+def run(
+    methods: Annotated[str, flag("Recipes, such as fedsr,fedsr+ga,fedprox:mu=0.01+ga+tent.", "R1,R2")],
+    dataset: Annotated[
+        str, flag("A named set, a folder, a CSV or TSV manifest, or Parquet files.", "NAME|PATH")
+    ] = "digits",
+    **sweep: Any,
+) -> None:
+    """Train recipes on each held-out domain and seed, and print the table."""
+    given = SweepFlags(**sweep)
+    request, resources = given.request(names(methods), dataset), given.resources()
+    from feddg_bench.launch.plan import plan
+
+    _carry_out([plan(request, resources)], given, [], f"run --methods {methods.replace(' ', '')}")
+
+
+@_with_sweep_flags
+def reproduce(
+    suite: Annotated[str, typer.Argument(help="table1, table2, all, or your own suite's TOML file.")],
+    dataset: Annotated[str, flag("One or more data sets, such as pacs,officehome.", "NAMES")] = "digits",
+    **sweep: Any,
+) -> None:
+    """Train and lay out the tables of the GA paper's supplement."""
+    from feddg_bench.reporting.suites import load_suites
+
+    given, suites = SweepFlags(**sweep), load_suites(suite)
+    requests = [given.request([], name) for name in ([dataset] if Path(dataset).exists() else names(dataset))]
+    from feddg_bench.launch.reproduce import plan_suites
+
+    _carry_out(plan_suites(suites, requests, given.resources()), given, suites, f"reproduce {suite}")
+
+
+def _carry_out(sweeps: "Sequence[Sweep]", given: SweepFlags, suites: "Sequence[Suite]", command: str) -> None:
+    from feddg_bench.launch.estimate import dry_run
+    from feddg_bench.launch.sweep import check_writable, groups_of, run_sweeps
+    from feddg_bench.reporting.report import Report
+
+    if given.dry_run:
+        print(dry_run(sweeps, given.resources()), end="")
+        return
+    check_writable(given.reports)
+    failures = run_sweeps(sweeps, given.resources())
+    report = Report(groups_of(sweeps), suites=suites)
+    print(report.printed("text", colour=sys.stdout.isatty(), brief=True), end="", flush=True)
+    report.write(given.reports)
+    log.info(f"\nLaTeX, plots and report.html are in {given.reports}.")
+    if failures:
+        log.error(f"{len(failures)} training(s) failed. `bench status` gives the reasons.")
+        raise typer.Exit(1)
+    if all(group.data.name == "digits" for group in report.groups):
+        log.info(_NEXT_STEP.format(command))
+
+
+def list_parts(plugin: flags.Plugins = None, traceback: flags.Traceback = False) -> None:
+    """Show the methods, weightings and stages, with their settings, and the presets and data sets."""
+    from feddg_bench.data.catalog import KNOWN
+    from feddg_bench.registry import KINDS, Registry, kind_of
+    from feddg_bench.settings import PRESETS, as_text, preset_settings
+
+    def show(label: str, text: str) -> None:
+        print(
+            textwrap.fill(
+                text,
+                110,
+                initial_indent=f"  {label:<15} ",
+                subsequent_indent=" " * 18,
+                break_on_hyphens=False,
+            )
+        )
+
+    parts = Registry(plugin or []).parts
+    for kind in KINDS:
+        print(f"{kind.capitalize()}s")
+        for name in sorted(name for name, part in parts.items() if kind_of(part) == kind):
+            part = parts[name]
+            summary = (part.__doc__ or "").strip().partition("\n")[0]
+            # A dataclass with no docstring is given its signature as one.
+            show(name, part.title if not summary or summary.startswith(f"{part.__name__}(") else summary)
+            defaults = [
+                f"{f.name}={'?' if f.default is dataclasses.MISSING else as_text(f.default)}"
+                for f in dataclasses.fields(part)
+            ]
+            details = {
+                "Settings": " ".join(defaults),
+                "Shares": part.shares or "nothing beyond weights",
+                "Source": part.citation,
+            }
+            for label in filter(details.get, details):
+                show("", f"{label}: {details[label]}")
+        print()
+    print("Presets")
+    for preset in PRESETS:
+        show(preset, " ".join(f"{name}={as_text(value)}" for name, value in preset_settings(preset).items()))
+    print("\nData sets")
+    show("digits", "embedded")
+    for known in KNOWN.values():
+        show(known.name, ", ".join(f"{domain.name} ({domain.letter})" for domain in known.domains))

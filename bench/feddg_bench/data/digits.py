@@ -1,0 +1,56 @@
+"""The embedded set: scikit-learn's 1,797 handwritten digits, dealt into four styled domains.
+
+The digits are the test part of the UCI optical digits set (E. Alpaydin and C. Kaynak, 1998).
+"""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+from filelock import FileLock
+from PIL import Image
+
+_VERSION = 1
+_SIDE = 16
+# Degrees of rotation, the power that thins or thickens strokes, ink, paper, noise, and cards dealt in turn.
+_STYLES = {
+    "chalk": (-30, 1.0, (235, 235, 220), (20, 35, 25), 14, 3),
+    "marker": (-10, 0.6, (240, 225, 170), (15, 15, 30), 4, 5),
+    "neon": (10, 1.4, (255, 205, 250), (20, 15, 20), 8, 4),
+    "stencil": (30, 0.8, (205, 235, 255), (35, 25, 20), 20, 6),
+}
+
+
+def digits_folder(cache: Path) -> Path:
+    folder = cache / f"digits-{_VERSION}"
+    cache.mkdir(parents=True, exist_ok=True)
+    with FileLock(f"{folder}.lock"):
+        if not folder.exists():
+            partial = folder.with_suffix(".partial")
+            shutil.rmtree(partial, ignore_errors=True)
+            _draw(partial)
+            partial.rename(folder)
+    return folder
+
+
+def _draw(folder: Path) -> None:
+    from sklearn.datasets import load_digits
+
+    digits = load_digits()
+    # NumPy keeps the streams of this older generator the same in every version.
+    random = np.random.RandomState(0)
+    deck = [name for name, style in _STYLES.items() for _ in range(style[-1])]
+    shuffled = random.permutation(len(digits.target))
+    for turn, index in enumerate(shuffled[np.argsort(digits.target[shuffled], kind="stable")]):
+        domain = deck[turn % len(deck)]
+        degrees, power, ink, paper, noise, _ = _STYLES[domain]
+        stroke = Image.fromarray((digits.images[index] * 255 / 16).astype(np.uint8))
+        stroke = stroke.resize((_SIDE, _SIDE), Image.Resampling.BILINEAR).rotate(
+            degrees, Image.Resampling.BILINEAR
+        )
+        cover = (np.asarray(stroke)[..., None] / 255) ** power
+        pixels = cover * ink + (1 - cover) * paper + random.normal(0, noise, (_SIDE, _SIDE, 1))
+        path = folder / domain / str(digits.target[index]) / f"{index}.ppm"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        # No compression, so the fingerprint doesn't depend on a zlib version.
+        Image.fromarray(pixels.round().clip(0, 255).astype(np.uint8)).save(path)

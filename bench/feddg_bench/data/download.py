@@ -1,0 +1,132 @@
+"""Fetching a named set. Work happens in a hidden folder, and the set appears whole or not at all."""
+
+import logging
+import shutil
+from pathlib import Path
+
+from filelock import FileLock
+from huggingface_hub import hf_hub_url
+from huggingface_hub.file_download import http_get
+
+from feddg_bench.data.cache import require_space
+from feddg_bench.data.catalog import KNOWN, KnownSet
+from feddg_bench.data.folders import locate, read_tree
+from feddg_bench.data.images import EXTENSIONS
+from feddg_bench.data.lists import apply_official_lists
+from feddg_bench.data.names import folded, is_litter, key
+from feddg_bench.data.parquet import read_rows
+from feddg_bench.data.remotes import REMOTES, Remote
+from feddg_bench.data.sources import data_folder
+from feddg_bench.errors import InputError, RunError, unknown
+from feddg_bench.files import file_digest
+
+log = logging.getLogger(__name__)
+
+
+def download_set(name: str, data: Path | None) -> str:
+    if key(name) in KNOWN.keys() - REMOTES.keys():
+        raise InputError(
+            f"We know no verified source of {KNOWN[key(name)].title}. Get a copy, and point --data at it."
+        )
+    if key(name) not in REMOTES:
+        raise unknown("data set to download:", name, REMOTES)
+    known, remote, folder = KNOWN[key(name)], REMOTES[key(name)], data_folder(data)
+    log.info(f"{known.title}\nTerms: {remote.terms}\nPlease cite: {remote.citation}")
+    staging = folder / f".download-{known.name}"
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        with FileLock(f"{staging}.lock"):
+            if present := locate(known, folder):
+                return f"{known.title} is already in {present}."
+            if (folder / known.title).exists():
+                raise InputError(
+                    f"'{folder / known.title}' exists but is not {known.title}. Move it, or choose another"
+                    " --data."
+                )
+            held = sum(file.stat().st_size for file in staging.glob("data/*"))
+            require_space(folder, int(2.1 * remote.size) - held, f"fetch and unpack {known.title}")
+            _assemble(known, remote, staging).rename(folder / known.title)
+            shutil.rmtree(staging)
+    except PermissionError as error:
+        raise InputError(
+            f"Can't write to '{folder}': {error.strerror}. Choose another folder with --data."
+        ) from error
+    except RunError as error:
+        raise RunError(
+            f"{error} Repeat the command to try again. Or use a local copy of {known.title}, in folders "
+            f"<domain>/<class>/<image>: bench run --dataset {known.name} --data FOLDER"
+        ) from error
+    return f"{known.title} is in {folder / known.title}."
+
+
+def _assemble(known: KnownSet, remote: Remote, staging: Path) -> Path:
+    def on_hub(name: str) -> str:
+        return hf_hub_url(remote.repository, name, repo_type="dataset", revision=remote.revision)
+
+    for name, checksum in remote.files.items():
+        _fetch(on_hub(name), staging / name, checksum)
+    for name, checksum in remote.lists.items():
+        _fetch(f"{remote.lists_url}/{name}", staging / "splits" / name, checksum)
+    if next(read_rows(staging / next(iter(remote.files)))).label.isdigit():
+        (staging / "README.md").unlink(missing_ok=True)
+        _fetch(on_hub("README.md"), staging / "README.md", None)  # It names the classes.
+
+    tree = staging / "tree" / known.title
+    shutil.rmtree(tree, ignore_errors=True)
+    _unpack(known, [staging / name for name in remote.files], tree)
+    if remote.lists:
+        shutil.copytree(staging / "splits", tree / "splits")
+        listing = read_tree(tree, known)
+        apply_official_lists(listing, known)
+        if absent := [item for item in listing.items if not item.path]:
+            raise RunError(
+                f"The official lists name {len(absent)} image(s) that the download lacks, such as"
+                f" {absent[0]}."
+            )
+    return tree
+
+
+def _fetch(url: str, path: Path, checksum: str | None) -> None:
+    """hf_hub_download starts again after an interruption, so this keeps a partial file of its own."""
+    if path.exists() and file_digest(path) == checksum:
+        return
+    partial = path.with_name(f"{path.name}.partial")
+    partial.parent.mkdir(parents=True, exist_ok=True)
+    if not (partial.exists() and file_digest(partial) == checksum):
+        try:
+            with partial.open("ab") as file:
+                http_get(url, file, resume_size=file.tell(), displayed_filename=path.name)
+        except (
+            Exception
+        ) as error:  # The HTTP library, and so its errors, change with huggingface_hub's version.
+            status = getattr(getattr(error, "response", None), "status_code", None)
+            if status == 416:  # What we kept is longer than the real file.
+                partial.unlink()
+            cause = f"status {status}" if status else f"{type(error).__name__}: {error}"
+            raise RunError(f"Fetching {url} failed ({cause}).") from error
+    if checksum and file_digest(partial) != checksum:
+        partial.unlink()
+        raise RunError(f"What {url} sent doesn't match the file's pinned checksum, and was deleted.")
+    partial.replace(path)
+
+
+def _unpack(known: KnownSet, files: list[Path], tree: Path) -> None:
+    taken = set()
+    for shard, file in enumerate(files):
+        for row in read_rows(file):
+            domain = known.domain(row.domain)
+            if not domain or row.label.isdigit() or is_litter(row.label) or Path(row.label).name != row.label:
+                raise RunError(
+                    f"{file.name}, row {row.number}: '{row.domain}/{row.label}' is not a class of"
+                    f" {known.title}."
+                )
+            path = tree / domain.name / row.label / row.name
+            if (
+                is_litter(row.name)
+                or Path(row.name).suffix.lower() not in EXTENSIONS
+                or folded(str(path)) in taken
+            ):
+                path = tree / domain.name / row.label / f"row-{shard}-{row.number}.jpg"
+            taken.add(folded(str(path)))
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(row.content)

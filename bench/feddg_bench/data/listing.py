@@ -1,0 +1,32 @@
+"""What every reader of data returns."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from feddg_bench.data.catalog import KnownSet
+
+
+@dataclass(slots=True)
+class Item:
+    path: str
+    domain: str
+    label: str
+    split: str | None = None
+    """`train`, `val`, or `test` for an image that counts only when its domain is the target."""
+    shown_as: str = ""
+    """Where the user finds the image, if that isn't `path`."""
+    digest: str = ""
+
+    def __str__(self) -> str:
+        return self.shown_as or self.path
+
+
+@dataclass
+class Listing:
+    name: str
+    location: Path
+    items: list[Item]
+    known: KnownSet | None = None
+    split_origin: str = "given"
+    """Where the items' splits come from, if they have any."""
+    warnings: list[str] = field(default_factory=list)

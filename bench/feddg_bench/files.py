@@ -1,0 +1,61 @@
+"""Reading text as people save it, and writing files that are whole or absent."""
+
+import codecs
+import hashlib
+import json
+import os
+import tomllib
+import uuid
+from pathlib import Path
+from typing import Any
+
+from feddg_bench.errors import InputError, missing
+
+
+def read_text(path: Path) -> str:
+    """Decode UTF-8, or UTF-16 with its mark, and turn every kind of line end into a newline."""
+    try:
+        raw = path.read_bytes()
+    except FileNotFoundError:
+        raise missing("file", path) from None
+    except OSError as error:
+        raise InputError(f"Can't read '{path}': {error.strerror}.") from error
+    wide = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        text = raw.decode("utf-16" if wide else "utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = raw.count(b"\n", 0, error.start) + 1
+        raise InputError(f"{path}, line {line}: this is not UTF-8 text. Save the file as UTF-8.") from error
+    return text.replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(read_text(path))
+    except tomllib.TOMLDecodeError as error:
+        hint = "Put text in quotes, and Windows paths in single quotes."
+        raise InputError(f"{path} is not valid TOML: {error}. {hint}") from error
+
+
+def write_atomically(path: Path, content: bytes) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
+    try:
+        with partial.open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from error
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def file_digest(path: Path | str) -> str:
+    with Path(path).open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def json_digest(value: object) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True, separators=(",", ":")).encode()).hexdigest()

@@ -1,0 +1,1 @@
+"""Planning a sweep, and mapping one function over its jobs."""

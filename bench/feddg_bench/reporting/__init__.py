@@ -1,0 +1,1 @@
+"""Tables, statistics and plots from stored records. Nothing here imports torch."""

@@ -1,0 +1,159 @@
+"""What a reader must know beside the numbers, and the commands that fill a table's gaps."""
+
+import shlex
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from feddg_bench.errors import some
+from feddg_bench.reporting.results import RULES, Group, Row
+from feddg_bench.settings import PRESETS, as_text, preset_settings
+
+_PRESET_WARNINGS = {
+    "demo": "a toy protocol",
+    "cpu": "a reduced protocol, not comparable with published figures",
+}
+
+
+def changes(group: Group, preset: str) -> dict[str, Any]:
+    usual = preset_settings(preset) if preset in PRESETS else {}
+    return {name: value for name, value in group.spec.settings.items() if value != usual.get(name)}
+
+
+def setting_text(name: str, value: object) -> str:
+    text = as_text(value)
+    return f"{name}={text[:15] if text.startswith('sha256:') else text}"
+
+
+def seeds_text(rows: Sequence[Row]) -> str:
+    seeds = sorted({seed for row in rows for seed in row.seeds})
+    if len(seeds) == 1:
+        return f"One seed ({seeds[0]}), so no error bars."
+    uneven = "; not every row has all of them" if any(row.seeds != seeds for row in rows) else ""
+    return f"Mean ± sample SD over seeds {some(seeds, 12)}{uneven}."
+
+
+def protocol_text(group: Group) -> str:
+    data, preset = group.data, group.spec.preset
+    changed = ", ".join(setting_text(*change) for change in changes(group, preset).items())
+    skipped = f", {data.skipped} unreadable image(s) skipped" if data.skipped else ""
+    precisions = {
+        used.precision for row in group.rows for record in row.records for used in record.environments
+    }
+    return (
+        f"Preset {preset}"
+        + (f" ({_PRESET_WARNINGS[preset]})" if preset in _PRESET_WARNINGS else "")
+        + (f" with {changed}" if changed else "")
+        + f"; {group.spec.settings['backbone']}"
+        + (f", {' and '.join(sorted(precisions))}" if precisions else "")
+        + f"; {data.split} split of data {data.fingerprint[:8]}{skipped}."
+    )
+
+
+def selection_text(rule: str) -> str:
+    return f"Selection: {RULES[rule]}."
+
+
+def row_notes(rows: Sequence[Row]) -> list[str]:
+    notes = [f"† {part.caveat}" for row in rows for part in row.parts if part.caveat]
+    for row in rows:
+        if (weighting := row.spec.weighting).name == "ga":
+            notes.append(
+                f"GA: the {weighting.settings['variant']} variant, with step {weighting.settings['step']}."
+            )
+        if any(record.exported for record in row.records):
+            notes.append(
+                f"{row.spec.method.title} is scored on the final model that it supplies, under every"
+                " selection rule."
+            )
+        if row.stage:
+            frozen = " Frozen layers are not adapted." if row.spec.settings["freeze"] else ""
+            notes.append(
+                "Test-time stages see unlabelled target images, so they are not pure domain"
+                f" generalization.{frozen}"
+            )
+        if row.suffix:
+            notes.append(
+                "Rows with a code in brackets have one name but differ in their code, version, files or"
+                " defaults."
+            )
+    return list(dict.fromkeys(notes))
+
+
+def absence(row: Row, targets: Iterable[str]) -> str:
+    unfinished = [entry for (target, _), entry in row.entries.items() if target in targets and not entry.done]
+    return "failed" if any(entry.folder.failure() for entry in unfinished) else "missing"
+
+
+def gap_notes(group: Group, rows: Sequence[Row]) -> list[str]:
+    notes = []
+    for row in rows:
+        entries = {cell: row.entries.get(cell) for cell in group.gaps(row)}
+        reasons = {cell: entry.folder.failure() if entry else None for cell, entry in entries.items()}
+        if absent := [f"{target} seed {seed}" for (target, seed), reason in reasons.items() if not reason]:
+            notes.append(f"Missing from {row.label}: {some(absent, 6)}.")
+        failed = [
+            f"{target} seed {seed} ({reason.rstrip('.')})"
+            for (target, seed), reason in reasons.items()
+            if reason
+        ]
+        if failed:
+            notes.append(f"Failed in {row.label}: {some(failed, 3, '; ')}.")
+    return (
+        [*notes, "(k/n) marks a mean over k of n seeds. An average uses only seeds that have every target."]
+        if notes
+        else []
+    )
+
+
+def fill_commands(group: Group, rows: Sequence[Row]) -> list[str]:
+    commands = []
+    for row in rows:
+        seeds_by_target, targets_by_seeds = defaultdict(list), defaultdict(list)
+        for target, seed in group.gaps(row):
+            seeds_by_target[target].append(seed)
+        for target, seeds in seeds_by_target.items():
+            targets_by_seeds[tuple(seeds)].append(target)
+        for same_seeds, targets in targets_by_seeds.items():
+            commands.append(
+                _command(["run", "--methods", row.spec.recipe(row.stage)], group, row, targets, same_seeds)
+            )
+    return commands
+
+
+def reproduce_command(group: Group, suite: str) -> str:
+    return _command(["reproduce", suite], group, group.rows[0], group.targets, group.rows[0].seeds)
+
+
+def _command(
+    start: Sequence[str], group: Group, like: Row, targets: Sequence[str], seeds: Sequence[int]
+) -> str:
+    folders = [entry.folder for entry in like.entries.values()]
+    plan = next(filter(None, (folder.plan() for folder in folders)), None)
+    arguments = plan.arguments if plan else _arguments(group, changes(group, group.spec.preset))
+    if start[0] == "reproduce":  # A suite sets the clients itself.
+        own = {
+            i + shift
+            for i, word in enumerate(arguments)
+            if word.startswith("clients_per_")
+            for shift in (-1, 0)
+        }
+        arguments = [word for i, word in enumerate(arguments) if i not in own]
+    where = [
+        "--targets",
+        ",".join(targets),
+        "--seeds",
+        ",".join(map(str, seeds)),
+        "--results",
+        str(folders[0].path.parent),
+    ]
+    return shlex.join(["bench", *start, *arguments, *where])
+
+
+def _arguments(group: Group, changed: Mapping[str, Any]) -> list[str]:
+    """From a record alone, which knows no local paths."""
+    arguments = ["--dataset", group.data.name, "--preset", group.spec.preset]
+    for name, value in changed.items():
+        if not (name.startswith("local_") and value is None):
+            arguments += ["--set", f"{name}={'FILE' if name == 'weights' else as_text(value)}"]
+    return arguments + (["--skip-unreadable"] if group.data.skipped else [])

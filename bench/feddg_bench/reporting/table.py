@@ -1,0 +1,63 @@
+"""The one table model that every format is made from."""
+
+import statistics
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+
+
+@dataclass
+class Cell:
+    text: str
+    value: float | None = None
+    """Set if the cell may compete for bold."""
+    bold: bool = False
+    typed: str | None = None
+    """A recipe as it is typed, which plain text shows in place of its title."""
+
+
+@dataclass
+class Table:
+    name: str
+    caption: str
+    header: list[str]
+    rows: list[list[Cell]]
+    align: str
+    """l or r for each column."""
+    spanners: list[tuple[str, int]] = field(default_factory=list)
+    """A header above the header: each text with its number of columns."""
+    rules: set[int] = field(default_factory=set)
+    """The rows that have a line above them."""
+    notes: list[str] = field(default_factory=list)
+    commands: list[str] = field(default_factory=list)
+    """They fill the table's gaps."""
+
+
+def cells(*texts: object) -> list[Cell]:
+    return [Cell(str(text)) for text in texts]
+
+
+def summary(values: Collection[float], expected: int, absent: str = "missing", digits: int = 2) -> Cell:
+    """Mean ± sample SD. A cell that lacks some of its seeds says so, and can't be the best."""
+    if not values:
+        return Cell(absent)
+    mean = statistics.fmean(values)
+    spread = (sum((value - mean) ** 2 for value in values) / max(1, len(values) - 1)) ** 0.5
+    text = f"{mean:.{digits}f}" + (f" ± {spread:.{digits}f}" if len(values) > 1 else "")
+    return (
+        Cell(text, round(mean, digits))
+        if len(values) == expected
+        else Cell(f"{text} ({len(values)}/{expected})")
+    )
+
+
+def embolden(rivals: Sequence[Cell]) -> None:
+    values = [cell.value for cell in rivals if cell.value is not None]
+    for cell in rivals:
+        cell.bold = len(values) > 1 and cell.value == max(values)
+
+
+def size_text(count: float) -> str:
+    unit, name = next(
+        (pair for pair in ((1e12, "TB"), (1e9, "GB"), (1e6, "MB"), (1e3, "kB")) if count >= pair[0]), (1, "B")
+    )
+    return f"{count / unit:.{2 if unit > 1 else 0}f} {name}"

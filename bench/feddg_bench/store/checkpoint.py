@@ -1,0 +1,119 @@
+"""Tensors that outlive a round, committed atomically.
+
+Files are never overwritten. A round writes new ones, and becomes real when `state.json` names them.
+"""
+
+import shutil
+import time
+import zlib
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+import torch
+from pydantic import BaseModel
+
+from feddg_bench.errors import InputError
+from feddg_bench.files import write_atomically
+from feddg_bench.store import documents
+from feddg_bench.store.documents import Damaged
+from feddg_bench.tensors import Tensors, digest, placed, to_bytes
+
+
+class _State(BaseModel):
+    rounds: int = 0
+    files: dict[str, tuple[str, int]] = {}
+    """Each entry's file name and CRC-32."""
+    notes: dict[str, Any] = {}
+
+
+class Checkpoint:
+    def __init__(self, folder: Path, device: torch.device) -> None:
+        self.folder, self.device = folder, device
+        self.seconds = 0.0
+        try:
+            self._state = documents.read(folder / "state.json", _State) or _State()
+            for entry in self._state.files:
+                self._read(entry)
+        except Damaged as damage:
+            documents.set_aside(damage)
+            if (kept := damage.path.with_name(damage.path.name + ".damaged")).exists():
+                kept.replace(folder.parent / kept.name)
+            self.discard()
+            self._state = _State()
+
+    @property
+    def rounds(self) -> int:
+        return self._state.rounds
+
+    @property
+    def notes(self) -> dict[str, Any]:
+        return self._state.notes
+
+    def load(self, entry: str, device: torch.device | str | None = None) -> Tensors:
+        """What was last saved as this entry, committed or not. Empty if nothing was."""
+        if entry not in self._state.files:
+            return {}
+        started = time.perf_counter()
+        tensors = placed(safetensors.torch.load(self._read(entry)), device or self.device)
+        self.seconds += time.perf_counter() - started
+        return tensors
+
+    def save(self, entry: str, tensors: Tensors) -> None:
+        if not tensors:
+            self._state.files.pop(entry, None)
+            return
+        started = time.perf_counter()
+        name, content = f"{entry}.{self.rounds}.safetensors", to_bytes(tensors)
+        write_atomically(self.folder / name, content)
+        self._state.files[entry] = (name, zlib.crc32(content))
+        self.seconds += time.perf_counter() - started
+
+    def keep_as(self, entry: str, alias: str) -> None:
+        self._state.files[alias] = self._state.files[entry]
+
+    def commit(self, notes: dict[str, Any]) -> None:
+        started = time.perf_counter()
+        self._state.rounds += 1
+        self._state.notes = notes
+        documents.write(self.folder / "state.json", self._state)
+        wanted = {"state.json", *(name for name, _ in self._state.files.values())}
+        for file in self.folder.iterdir():
+            if file.name not in wanted:
+                file.unlink(missing_ok=True)
+        self.seconds += time.perf_counter() - started
+
+    def discard(self) -> None:
+        discard(self.folder)
+
+    def _read(self, entry: str) -> bytes:
+        name, checksum = self._state.files[entry]
+        try:
+            content = (self.folder / name).read_bytes()
+        except FileNotFoundError:
+            raise Damaged(self.folder / name, "it is gone") from None
+        if zlib.crc32(content) != checksum:
+            raise Damaged(self.folder / name, "its content doesn't match its checksum")
+        return content
+
+
+def discard(folder: Path) -> None:
+    # The index goes first, so a kill in between leaves no checkpoint and not a damaged one.
+    (folder / "state.json").unlink(missing_ok=True)
+    shutil.rmtree(folder, ignore_errors=True)
+
+
+def write_model(path: Path, tensors: Tensors) -> None:
+    write_atomically(path, to_bytes(tensors, {"format": str(documents.FORMAT)}))
+
+
+def read_model(path: Path, expected: str) -> Tensors:
+    try:
+        tensors = safetensors.torch.load(path.read_bytes())
+    except FileNotFoundError:
+        raise InputError(f"The model '{path}' is gone: this run has only its record.") from None
+    except safetensors.SafetensorError as error:
+        raise Damaged(path, "it is cut short, or is not a safetensors file") from error
+    if digest(tensors) != expected:
+        raise Damaged(path, "it is not the model that its record names")
+    return tensors

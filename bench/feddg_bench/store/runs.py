@@ -1,0 +1,113 @@
+"""A store is a folder with one subfolder per training, named by the training's id."""
+
+import contextlib
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+from pydantic import BaseModel
+
+from feddg_bench.errors import InputError, missing
+from feddg_bench.schema import PartSpec, Plan, Record, StageRecord
+from feddg_bench.store import documents
+from feddg_bench.store.documents import Damaged
+
+
+class Failure(BaseModel):
+    reason: str
+
+
+class Ticket(BaseModel):
+    """The Slurm job that a run was submitted as."""
+
+    job: str
+
+
+class Progress(BaseModel):
+    rounds: int
+
+
+def is_held(lock: Path) -> bool:
+    try:
+        with FileLock(lock).acquire(blocking=False) if lock.exists() else contextlib.nullcontext():
+            return False
+    except Timeout:
+        return True
+    except OSError:  # A read-only store.
+        return False
+
+
+class RunFolder:
+    def __init__(self, results: Path, run: str) -> None:
+        self.id = run
+        self.path = results / run
+        self.record_file = self.path / "record.json"
+        self.plan_file = self.path / "plan.json"
+        self.failure_file = self.path / "failure.json"
+        self.ticket_file = self.path / "slurm.json"
+        self.checkpoint_folder = self.path / "checkpoint"
+
+    def stage_file(self, stage: PartSpec) -> Path:
+        return self.path / f"stage-{stage.id}.json"
+
+    def model_file(self, digest: str) -> Path:
+        return self.path / f"model-{digest[:16]}.safetensors"
+
+    def lock(self) -> FileLock:
+        """The system frees it when its owner dies, however that happens."""
+        self.path.mkdir(parents=True, exist_ok=True)
+        return FileLock(self.path / "owner.lock")
+
+    def is_running(self) -> bool:
+        return is_held(self.path / "owner.lock")
+
+    def record(self) -> Record | None:
+        record = documents.read(self.record_file, Record)
+        if record and record.spec.id != self.id:
+            raise Damaged(self.record_file, f"it belongs to the run {record.spec.id}")
+        return record
+
+    def stage_record(self, file: Path, record: Record) -> StageRecord | None:
+        """A score counts only for the very model that it was measured on."""
+        found = documents.read(file, StageRecord)
+        return found if found and found.model_sha256 == record.selected.model_sha256 else None
+
+    def is_done(self, stages: Sequence[PartSpec]) -> bool:
+        with contextlib.suppress(Damaged):
+            if record := self.record():
+                return all(self.stage_record(self.stage_file(stage), record) for stage in stages)
+        return False
+
+    def rounds_done(self) -> int:
+        progress = documents.read_or_none(self.checkpoint_folder / "state.json", Progress)
+        return progress.rounds if progress else 0
+
+    def failure(self) -> str | None:
+        failure = documents.read_or_none(self.failure_file, Failure)
+        return failure.reason if failure else None
+
+    def slurm_job(self) -> str | None:
+        ticket = documents.read_or_none(self.ticket_file, Ticket)
+        return ticket.job if ticket else None
+
+    def plan(self) -> Plan | None:
+        return documents.read_or_none(self.plan_file, Plan)
+
+    def note_plan(self, plan: Plan) -> None:
+        """Remember the request, so that reports can show what is missing and how to fill it."""
+        earlier = self.plan()
+        stages = {stage.id: stage for stage in [*(earlier.stages if earlier else []), *plan.stages]}
+        documents.write(self.plan_file, plan.model_copy(update={"stages": list(stages.values())}))
+        self.failure_file.unlink(missing_ok=True)
+
+
+def run_folders(results: Path) -> list[RunFolder]:
+    if not results.exists():
+        raise InputError(
+            f"{missing('results folder', results)} `bench run` makes one, and --results names another."
+        )
+    if not results.is_dir():
+        raise InputError(f"'{results}' is a file. --results takes a folder.")
+    names = sorted(entry.name for entry in results.iterdir() if re.fullmatch(r"[0-9a-f]{16}", entry.name))
+    return [RunFolder(results, name) for name in names]

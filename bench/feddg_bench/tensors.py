@@ -1,0 +1,90 @@
+"""Named tensors: the form of everything that is sent, merged or stored."""
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+import torch
+from torch import Tensor
+
+from feddg_bench.errors import InputError
+
+Tensors = dict[str, Tensor]
+
+
+def average(states: Sequence[Mapping[str, Tensor]], weights: Sequence[float]) -> Tensors:
+    """The weighted mean of each tensor. Integers, such as BatchNorm's counter, take the maximum."""
+    counted = [(state, weight) for state, weight in zip(states, weights, strict=True) if weight > 0]
+    (first, total), *others = counted
+    mean = {name: tensor.clone() for name, tensor in first.items()}
+    for state, weight in others:
+        total += weight
+        for name, tensor in mean.items():
+            if tensor.is_floating_point() or tensor.is_complex():
+                # A running mean leaves equal tensors, such as frozen layers, exactly as they are.
+                tensor.lerp_(state[name], weight / total)
+            else:
+                torch.maximum(tensor, state[name], out=tensor)
+    return mean
+
+
+def read_weights(path: Path) -> Tensors:
+    """Read a user's safetensors or PyTorch state dict, without running code from it."""
+    state: Any
+    try:
+        if path.suffix.lower() == ".safetensors":
+            state = safetensors.torch.load_file(path)
+        else:
+            state = torch.load(path, map_location="cpu", weights_only=True)
+        state = state.get("state_dict", state.get("model", state))
+        return {name.removeprefix("module."): tensor.detach() for name, tensor in state.items()}
+    except Exception as error:
+        raise InputError(
+            f"'{path}' is not a state dict that can be read safely ({type(error).__name__}). Use a "
+            "safetensors file, or one that a current PyTorch wrote with torch.save(model.state_dict(), ...)."
+        ) from error
+
+
+def count_bytes(tensors: Mapping[str, Tensor]) -> int:
+    return sum(tensor.nbytes for tensor in tensors.values())
+
+
+def digest(tensors: Mapping[str, Tensor]) -> str:
+    hasher = hashlib.sha256()
+    for name, tensor in sorted(tensors.items()):
+        hasher.update(f"{name} {tensor.dtype} {tuple(tensor.shape)}".encode())
+        hasher.update(tensor.detach().cpu().contiguous().reshape(-1).view(torch.uint8).numpy().data)
+    return hasher.hexdigest()
+
+
+def to_bytes(tensors: Mapping[str, Tensor], metadata: dict[str, str] | None = None) -> bytes:
+    plain = torch.contiguous_format
+    copies = {
+        name: tensor.detach().to("cpu", copy=True, memory_format=plain) for name, tensor in tensors.items()
+    }
+    return safetensors.torch.save(copies, metadata)
+
+
+def placed(tensors: Mapping[str, Tensor], device: torch.device | str) -> Tensors:
+    """Fresh copies in one fixed order and layout.
+
+    Sums depend on both, so state must look the same whether it was just computed or read from disk.
+    """
+
+    def copy(tensor: Tensor) -> Tensor:
+        layout = torch.channels_last if tensor.ndim == 4 else torch.contiguous_format
+        return torch.empty_like(tensor, device=device, memory_format=layout).copy_(tensor.detach())
+
+    return {name: copy(tensors[name]) for name in sorted(tensors)}
+
+
+def prefixed(prefix: str, tensors: Mapping[str, Tensor]) -> Tensors:
+    return {f"{prefix}/{name}": tensor for name, tensor in tensors.items()}
+
+
+def section(prefix: str, tensors: Mapping[str, Tensor]) -> Tensors:
+    """Undo `prefixed`."""
+    start = f"{prefix}/"
+    return {name.removeprefix(start): tensor for name, tensor in tensors.items() if name.startswith(start)}

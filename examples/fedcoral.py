@@ -1,0 +1,34 @@
+"""Deep CORAL (Sun and Saenko, 2016) across clients: match feature covariances to their mean.
+
+bench run --plugin examples/fedcoral.py --methods fedavg,fedcoral,fedcoral+ga+tent
+"""
+
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+
+from feddg_bench import Batch, Client, Method, Network, Server, Tensors, average
+
+
+@dataclass(frozen=True)
+class FedCORAL(Method):
+    """Aligns the clients' feature covariances."""
+
+    citation = "after Sun and Saenko, 2016"
+    shares = "one feature covariance a round"
+
+    strength: float = 1.0
+
+    @torch.no_grad()
+    def survey(self, model: Network, client: Client) -> Tensors:
+        batch = next(client.data.batches(size=128))
+        return {"covariance": model.features(batch.images).T.cov()}
+
+    def broadcast(self, server: Server, surveys: list[Tensors]) -> Tensors:
+        return average(surveys, [1] * len(surveys))
+
+    def loss(self, model: Network, batch: Batch, client: Client) -> torch.Tensor:
+        features = model.features(batch.images)
+        mismatch = F.mse_loss(features.T.cov(), client.broadcast["covariance"])
+        return F.cross_entropy(model.head(features), batch.labels) + self.strength * mismatch

@@ -1,0 +1,52 @@
+"""FedIIR: CE + γ·‖∇ₕCE − ḡ‖², which aligns each client's head gradient with the federation's.
+
+Departure: the gradients for ḡ are taken in eval mode, on at most one epoch of the round's batches.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import islice
+from typing import Annotated
+
+import torch
+import torch.nn.functional as F
+from pydantic import Field, NonNegativeFloat
+from torch import Tensor
+
+from feddg_bench import Batch, Client, Method, Network, Server, Tensors
+
+
+def head_gradient(model: Network, loss: Tensor) -> Tensor:
+    parts = torch.autograd.grad(loss, list(model.head.parameters()), create_graph=True)
+    return torch.cat([part.flatten() for part in parts])
+
+
+@dataclass(frozen=True)
+class FedIIR(Method):
+    """Penalises the distance between local and global head gradients."""
+
+    citation = "Guo et al., ICML 2023"
+    shares = "a gradient of the head every round, which reveals feature sums by class"
+
+    gamma: NonNegativeFloat = 1e-3
+    ema: Annotated[float, Field(ge=0, lt=1)] = 0.95
+
+    def survey(self, model: Network, client: Client) -> Tensors:
+        model.eval()
+        gradients = []
+        for batch in islice(client.data.batches(), max(1, len(client.data) // client.settings.batch_size)):
+            with torch.no_grad():
+                features = model.features(client.data.transform(batch).images)
+            gradients.append(
+                head_gradient(model, F.cross_entropy(model.head(features), batch.labels)).detach()
+            )
+        return {"sum": torch.stack(gradients).sum(0), "batches": torch.tensor(len(gradients))}
+
+    def broadcast(self, server: Server, surveys: Sequence[Tensors]) -> Tensors:
+        mean = torch.stack([survey["sum"] for survey in surveys]).sum(0) / sum(s["batches"] for s in surveys)
+        server.memory["gradient"] = self.ema * server.memory.get("gradient", 0.0) + (1 - self.ema) * mean
+        return server.memory
+
+    def loss(self, model: Network, batch: Batch, client: Client) -> Tensor:
+        loss = super().loss(model, batch, client)
+        return loss + self.gamma * (head_gradient(model, loss) - client.broadcast["gradient"]).square().sum()

@@ -1,0 +1,60 @@
+"""SCAFFOLD: each step follows g + c − cᵢ, where cᵢ estimates a client's gradient and c their mean.
+
+Departure: `stable` sets cᵢ to the round's mean raw gradient. That is the paper's rule under plain SGD,
+and unlike it stays stable with momentum. `released` is GA's code, which leaves out the learning rate.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import torch
+
+from feddg_bench import Client, Method, Network, Server, Tensors, Update
+
+
+@dataclass(frozen=True)
+class Scaffold(Method):
+    """Corrects client drift with control variates."""
+
+    title = "SCAFFOLD"
+    citation = "Karimireddy et al., ICML 2020"
+    shares = "a mean gradient of the whole model, every round"
+
+    variant: Literal["stable", "released"] = "stable"
+
+    def broadcast(self, server: Server, surveys: Sequence[Tensors]) -> Tensors:
+        return server.memory
+
+    def client_train(self, model: Network, client: Client) -> Tensors:
+        weights = model.trainable()
+        totals = {name: torch.zeros_like(w) for name, w in weights.items()}
+        correction = {
+            name: client.broadcast.get(name, zero) - client.memory.get(name, zero)
+            for name, zero in totals.items()
+        }
+        steps = 0
+        for batch in self.batches(client):
+            client.optimizer.zero_grad()
+            self.gradients(model, self.augment(model, batch, client), client)
+            for name, w in weights.items():
+                if w.grad is not None:
+                    totals[name] += w.grad
+                    w.grad += correction[name]
+            client.optimizer.step()
+            steps += 1
+
+        for name, w in weights.items():
+            if self.variant == "stable":
+                client.memory[name] = totals[name] / steps
+            else:
+                client.memory[name] = (client.start[name] - w.detach()) / steps - correction[name]
+        return client.memory
+
+    def aggregate(self, server: Server, updates: Sequence[Update], weights: Sequence[float]) -> Tensors:
+        c = {name: torch.zeros_like(server.start[name]) for name in server.trainable}
+        for client, weight in enumerate(server.population_weights):
+            for name, variate in server.last_extras(client).items():
+                c[name].add_(variate, alpha=weight)
+        server.memory.update(c)
+        return super().aggregate(server, updates, weights)
