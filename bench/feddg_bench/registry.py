@@ -138,15 +138,12 @@ class Registry:
         typed = {fields[key.lower()]: value for key, value in values.items()}
         return {key: convert(f"{name}.{key}", value, hints[key]) for key, value in typed.items()}
 
-    def check_changes(self, layers: Layers) -> set[str]:
-        """Check the user's PART.FIELD settings, and return the parts that they address."""
-        addressed = set()
+    def check_changes(self, layers: Layers) -> None:
+        """Check the user's PART.FIELD settings, also those of parts that no recipe has."""
         for key, value in layers.changes.items():
             name, _, field = key.rpartition(".")
             if name:
                 self._converted(name, {field: value})
-                addressed.add(name)
-        return addressed
 
     def resolve(self, text: str, layers: Layers) -> Recipe:
         chosen: dict[str, Choice] = {}

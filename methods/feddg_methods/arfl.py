@@ -16,7 +16,7 @@ from feddg_bench import Federation, Weighting
 class ARFL(Weighting):
     """Moves weight away from clients with a high training loss, roughly the opposite of GA."""
 
-    citation = "Li et al., ACM TIST 2022"
+    citation = "Li et al., arXiv:2101.05880"
     shares = "one training loss a round"
 
     smoothing: PositiveFloat = 1.0  # λ, as a multiple of the number of training images

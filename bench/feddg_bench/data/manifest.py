@@ -52,7 +52,7 @@ def parse_manifest(path: Path) -> Iterator[Row]:
             values = {name: cells[index] if index < len(cells) else "" for name, index in columns.items()}
             for name, value in values.items():
                 if value.lower() in _EMPTY or "\n" in value:
-                    problem = "has an unclosed quote" if "\n" in value else "is empty"
+                    problem = "has an unclosed quote" if "\n" in value else f"is empty ({value!r})"
                     raise InputError(f"{path}, line {line}: the {name} {problem}. Mend or remove the row.")
             if "split" in values and key(values["split"]) not in SPLITS:
                 raise InputError(

@@ -37,6 +37,8 @@ class Sweep:
     arguments: list[str]
     """The flags that, with a recipe, target and seed, ask for one of these runs again."""
     summary: str
+    unused: set[str]
+    """Parts that were given settings, and that no recipe has."""
 
 
 def plan(request: Request, resources: Resources) -> Sweep:
@@ -113,7 +115,9 @@ def plan(request: Request, resources: Resources) -> Sweep:
 
     data = dataset.spec
     summary = f"{data.title}: {data.images:,} images, {data.split} split. Preset {preset}{why}, on {device}."
-    return Sweep(list(jobs.values()), rows, _arguments(request, preset, layers), summary)
+    used = {choice.name for recipe in recipes for choice in recipe.choices() if choice}
+    unused = {name.rpartition(".")[0] for name in layers.changes if "." in name} - used
+    return Sweep(list(jobs.values()), rows, _arguments(request, preset, layers), summary, unused)
 
 
 def worker_device(resources: Resources) -> str:
@@ -149,16 +153,13 @@ def _resolve(request: Request, layers: Layers) -> list[Recipe]:
             "Name at least one recipe, as in --methods fedsr,fedsr+ga. `bench list` shows the parts."
         )
     registry = Registry(request.plugins)
-    addressed = registry.check_changes(layers)
+    registry.check_changes(layers)
     recipes: dict[str, Recipe] = {}
     for text in request.recipes:
         recipe = registry.resolve(text, layers)
         identity = repr([choice and _spec(choice).id for choice in recipe.choices()])
         if recipes.setdefault(identity, recipe) is not recipe:
             raise InputError(f"The recipe '{text}' is given twice, perhaps in another spelling.")
-    used = {choice.name for recipe in recipes.values() for choice in recipe.choices() if choice}
-    if unused := sorted(addressed - used):
-        log.warning(f"No recipe uses {some(unused)}, so the settings for that have no effect.")
     return list(recipes.values())
 
 

@@ -86,7 +86,7 @@ def _connected(resources: Resources) -> Iterator[tuple[Any, bool]]:
 
 def _kept_local(home: Path) -> dict[str, str]:
     """The environment in which Ray listens on loopback alone and contacts nothing."""
-    # Without this file, Ray asks the cloud providers' metadata addresses where it is, even with statistics off.
+    # Without this file, Ray probes the cloud providers' metadata addresses, even with statistics off.
     (home / "ray_bootstrap_config.yaml").write_text("{}\n")
     return {
         "HOME": str(home),

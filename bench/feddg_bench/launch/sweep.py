@@ -9,7 +9,7 @@ from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 
-from feddg_bench.errors import InputError
+from feddg_bench.errors import InputError, some
 from feddg_bench.launch.plan import Sweep
 from feddg_bench.launch.progress import Monitor
 from feddg_bench.options import Resources
@@ -47,6 +47,8 @@ def run_sweeps(sweeps: Sequence[Sweep], resources: Resources) -> list[Outcome]:
     pending = unfinished(jobs)
     for summary in dict.fromkeys(sweep.summary for sweep in sweeps):
         log.info(summary)
+    if unused := sorted(set.intersection(*(sweep.unused for sweep in sweeps))):
+        log.warning(f"No recipe uses {some(unused)}, so the settings for that have no effect.")
     log.info(f"{len(jobs)} training(s), of which {len(jobs) - len(pending)} are done.")
     if not pending:
         return []

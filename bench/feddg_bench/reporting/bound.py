@@ -56,15 +56,7 @@ def bound_report(
 ) -> tuple[list[Table], list[Plot]]:
     tables, plots = [], []
     for group in groups:
-        # A stage shares its base's training.
-        trainings = {
-            (row.spec.method.id, row.spec.weighting.id): row for row in reversed(group.rows)
-        }.values()
-        rows = [
-            Row(row.spec, None, row.entries, row.suffix)
-            for row in reversed(trainings)
-            if any(e.record for e in row.entries.values())
-        ]
+        rows = [row for row in group.trainings if any(entry.record for entry in row.entries.values())]
         means = [_means(group, row, terms, vc_dim, delta) for row in rows]
         tables += [_terms_table(group, rows, means, vc_dim, delta), _variance_table(group, rows)]
         with matplotlib.rc_context(STYLE):

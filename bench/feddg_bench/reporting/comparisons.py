@@ -50,15 +50,12 @@ def compare(group: Group, baseline: str | None, targets: Sequence[str | None] = 
 
 
 def _pairs(group: Group, baseline: str | None) -> Iterator[tuple[Row, Row]]:
-    def family(row: Row) -> tuple[str, str | None]:
-        return row.spec.method.id, row.stage.id if row.stage else None
-
     for row in group.rows:
         for base in group.rows:
             if baseline:
                 wanted = row is not base and is_recipe(baseline, base.spec, base.stage)
             else:
-                control = base.spec.weighting.name in ("size", "uniform") and family(base) == family(row)
+                control = base.spec.weighting.name in ("size", "uniform") and base.family == row.family
                 wanted = control and row.spec.weighting.name == "ga"
             if wanted:
                 yield row, base

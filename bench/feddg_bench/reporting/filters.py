@@ -20,14 +20,14 @@ def same_value(stored: object, typed: object) -> bool:
         return sorted(texts[0].split(",")) == sorted(texts[1].split(","))
 
 
-def is_recipe(text: str, spec: RunSpec, stage: PartSpec | None) -> bool:
-    """Settings that `text` leaves out must have been left at the preset's."""
+def is_recipe(text: str, spec: RunSpec, stage: PartSpec | None, exactly: bool = True) -> bool:
+    """With `exactly`, the settings that `text` leaves out must have been left at the preset's."""
     wanted = parse(text)
     parts = {part.name: part for part in (spec.method, spec.weighting, stage) if part}
     if wanted.keys() - parts.keys() or parts.keys() - wanted.keys() - {"fedavg", "size"}:
         return False
     return all(
-        parse(part.label)[name].keys() <= wanted.get(name, {}).keys()
+        (not exactly or parse(part.label)[name].keys() <= wanted.get(name, {}).keys())
         and all(
             field in part.settings and same_value(part.settings[field], v)
             for field, v in wanted.get(name, {}).items()

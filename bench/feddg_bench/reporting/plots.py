@@ -72,12 +72,11 @@ def finish(figure: Figure, group: Group, name: str, caption: str, rows: Sequence
 
 def draw_plots(group: Group, comparisons: Sequence[Comparison]) -> Iterator[Plot]:
     complete = [row for row in group.rows if group.scores(row)]
-    trained = list({(row.spec.method.id, row.spec.weighting.id): row for row in reversed(complete)}.values())[
-        ::-1
-    ]
+    trained = [row for row in group.trainings if group.scores(row)]
     with matplotlib.rc_context(STYLE):
+        if trained:
+            yield _by_round(group, trained)
         if complete:
-            yield _by_round(group, [Row(row.spec, None, row.entries, row.suffix) for row in trained])
             yield _by_bytes(group, complete)
         for number, row in enumerate((row for row in trained if row.spec.weighting.name == "ga"), 1):
             yield _weights_and_gaps(group, row, number)
@@ -86,12 +85,12 @@ def draw_plots(group: Group, comparisons: Sequence[Comparison]) -> Iterator[Plot
 
 
 def _styles(rows: Sequence[Row]) -> list[dict[str, Any]]:
-    methods = list(dict.fromkeys((row.spec.method.id, row.stage and row.stage.id) for row in rows))
+    methods = list(dict.fromkeys(row.family for row in rows))
     weightings = list(dict.fromkeys(row.spec.weighting.id for row in rows))
     styles = []
     for row in rows:
         m, w = (
-            methods.index((row.spec.method.id, row.stage and row.stage.id)),
+            methods.index(row.family),
             weightings.index(row.spec.weighting.id),
         )
         colour = COLOURS[m % len(COLOURS)]
@@ -234,7 +233,7 @@ def _weights_and_gaps(group: Group, row: Row, number: int) -> Plot:
         axis.set_title(title)
         bottom.set_xlabel("Round")
         bottom.xaxis.set_major_locator(MaxNLocator(4, integer=True))
-    title = Row(row.spec, None).title
+    title = row.title
     _legend(figure, [handles[d] for d in sorted(handles)], [group.data.domains[d] for d in sorted(handles)])
     figure.legends[0].set_title(short(f"{title}: source domains", 48))
     caption = (

@@ -71,6 +71,11 @@ class Row:
         return [self.spec.method, self.spec.weighting, *filter(None, [self.stage])]
 
     @property
+    def family(self) -> tuple[str, str | None]:
+        """Rows of one family differ only in their weighting."""
+        return self.spec.method.id, self.stage.id if self.stage else None
+
+    @property
     def label(self) -> str:
         return self.spec.recipe(self.stage) + self.suffix
 
@@ -115,6 +120,15 @@ class Group:
     def targets(self) -> list[str]:
         asked = {target for row in self.rows for target, _ in row.entries}
         return [domain for domain in self.data.domains if domain in asked]
+
+    @property
+    def trainings(self) -> list[Row]:
+        """A row for each training, without the stages that share it."""
+        rows: dict[tuple[str, str], Row] = {}
+        for row in self.rows:
+            base = Row(row.spec, None, row.entries, row.suffix)
+            rows.setdefault((row.spec.method.id, row.spec.weighting.id), base)
+        return list(rows.values())
 
     def letter(self, domain: str) -> str:
         return self.data.letters[self.data.domains.index(domain)]

@@ -61,7 +61,7 @@ def accuracy_table(group: Group) -> Table:
         for line, row in zip(body, rows, strict=True):
             line.append(Cell(str(len(row.seeds))))
 
-    families = [(row.spec.method.id, row.stage and row.stage.id) for row in rows]
+    families = [row.family for row in rows]
     caption = (
         f"{_mark(group)}Accuracy (%) on each held-out domain of {group.data.title}."
         f" {captions.seeds_text(rows)}"
@@ -131,6 +131,7 @@ def cost_table(group: Group) -> Table:
     for row in rows:
         costs = [record.cost for record in row.records]
         adapting = [entry.adapted.seconds for entry in row.entries.values() if entry.adapted]
+        shared = [part.shares for part in row.parts if part.shares and part.name != "size"]
         extra = fmean(cost.auxiliary_steps for cost in costs)
         body.append([
             name_cell(row),
@@ -139,7 +140,7 @@ def cost_table(group: Group) -> Table:
                 size_text(fmean(sum(cost.down.values()) for cost in costs)),
                 f"{fmean(cost.steps for cost in costs):,.0f}" + (f" + {extra:,.0f}" if extra else ""),
                 f"{fmean(cost.seconds for cost in costs) + fmean(adapting or [0]):,.0f}",
-                "; ".join(part.shares for part in row.parts if part.shares and part.name != "size") or "nothing",
+                "; ".join(shared) or "nothing",
             ),
         ])  # fmt: skip
     used = {

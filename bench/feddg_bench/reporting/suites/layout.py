@@ -51,7 +51,9 @@ def fill(suite: Suite, groups: Sequence[Group]) -> list[Slot]:
 
 def _fill_block(suite: Suite, block: Block, dataset: str, groups: Sequence[Group]) -> Iterator[Slot]:
     def find(group: Group | None, recipe: str) -> Row | None:
-        rows = [row for row in (group.rows if group else []) if is_recipe(recipe, row.spec, row.stage)]
+        stored = group.rows if group else []
+        rows = [row for row in stored if is_recipe(recipe, row.spec, row.stage, exactly=False)]
+        rows = [row for row in rows if is_recipe(recipe, row.spec, row.stage)] or rows
         if len(rows) > 1:
             raise InputError(f"Several versions of {recipe} are stored. Choose one with --where.")
         return rows[0] if rows else None
@@ -70,8 +72,10 @@ def _fill_block(suite: Suite, block: Block, dataset: str, groups: Sequence[Group
         )
     group = fitting[0] if fitting else None
     for item in block.methods:
-        base, weighted = suite.recipes(item, dataset)
-        yield Slot(dataset, block, item, group, (find(group, base), find(group, weighted)))
+        base, weighted = (find(group, recipe) for recipe in suite.recipes(item, dataset))
+        if base and weighted and base.family != weighted.family:
+            raise InputError(f"{base.label} and {weighted.label} are not a pair. Choose runs with --where.")
+        yield Slot(dataset, block, item, group, (base, weighted))
 
 
 def suite_table(suite: Suite, slots: Sequence[Slot], groups: Sequence[Group]) -> Table:
@@ -118,6 +122,9 @@ def suite_table(suite: Suite, slots: Sequence[Slot], groups: Sequence[Group]) ->
                 table.notes.append(
                     f"{place}: averages cover only the targets {', '.join(slot.group.targets)}."
                 )
+            for recipe, row in zip(suite.recipes(slot.item, slot.dataset), slot.rows, strict=True):
+                if row and not is_recipe(recipe, row.spec, row.stage):
+                    table.notes.append(f"{place}: {recipe} ran as {row.label}.")
             table.commands += captions.fill_commands(slot.group, present)
         if None in slot.rows:
             table.commands.append(captions.reproduce_command(samples[slot.dataset], suite.source))

@@ -1,0 +1,122 @@
+"""Made-up records with known numbers, for testing reports."""
+
+from pathlib import Path
+
+from feddg_bench.data.catalog import KNOWN
+from feddg_bench.files import json_digest
+from feddg_bench.schema import (
+    ClientRound,
+    Cost,
+    DataSpec,
+    Environment,
+    PartSpec,
+    Record,
+    Round,
+    RunSpec,
+    Scored,
+    StageRecord,
+)
+from feddg_bench.settings import preset_settings
+from feddg_bench.store import documents
+from feddg_bench.store.runs import RunFolder
+
+PACS = ("photo", "art_painting", "cartoon", "sketch")
+ENVIRONMENT = Environment(versions={}, device="cpu", threads=1, precision="fp32")
+
+
+def part(name):
+    settings = {"variant": "paper", "step": 0.05} if name == "ga" else {}
+    title = {"ga": "GA", "fedavg": "FedAvg"}.get(name, name)
+    return PartSpec(
+        name=name, label=name, title=title, version=1, code=None, settings=settings, shares="", caveat=""
+    )
+
+
+def store(
+    recipe,
+    target,
+    seed,
+    accuracy,
+    source_val=None,
+    dataset="pacs",
+    stages=(),
+    results="results/runs",
+    **settings,
+):
+    """`accuracy` is one number, or one for each round."""
+    known, (method, _, weighting) = KNOWN[dataset], recipe.partition("+")
+    domains = [domain.name for domain in known.domains]
+    data = DataSpec(
+        name=dataset,
+        title=known.title,
+        domains=domains,
+        letters=[domain.letter for domain in known.domains],
+        classes=["a", "b"],
+        images=sum(domain.counts[0] for domain in known.domains),
+        skipped=0,
+        fingerprint=json_digest(dataset),
+        split="official",
+        split_sha256="0",
+    )
+    chosen = preset_settings("paper") | settings
+    spec = RunSpec(
+        data=data,
+        method=part(method),
+        weighting=part(weighting or "size"),
+        preset="paper",
+        settings=chosen,
+        target=target,
+        seed=seed,
+    )
+    accuracies = accuracy if isinstance(accuracy, tuple) else (accuracy,)
+    sources = [name for name in domains if name != target]
+    clients = [
+        ClientRound(
+            client=name, weight=1 / 3, local_loss=1, global_loss=2, local_accuracy=90, global_accuracy=80
+        )
+        for name in sources
+    ]
+    rounds = [
+        Round(source_val=val, target_accuracy=score, bytes_sent=1, clients=clients, notes=[])
+        for val, score in zip(source_val or [80] * len(accuracies), accuracies, strict=True)
+    ]
+    last = Scored(round=len(rounds) - 1, source_val=80, accuracy=accuracies[-1], model_sha256=spec.id)
+    record = Record(
+        spec=spec,
+        selected=last,
+        last=last,
+        exported=False,
+        rounds=rounds,
+        client_sizes=dict.fromkeys(sources, 100),
+        cost=Cost(up={"model": 2_000_000}, down={"model": 3_000_000}, steps=7),
+        diagnostics={},
+        initial_sha256="",
+        environments=[ENVIRONMENT],
+    )
+    folder = RunFolder(Path(results), spec.id)
+    documents.write(folder.record_file, record)
+    for name, score in dict(stages).items():
+        adapted = StageRecord(
+            stage=part(name),
+            accuracy=score,
+            model_sha256=spec.id,
+            shuffle_seed=seed,
+            seconds=1,
+            environment=ENVIRONMENT,
+        )
+        documents.write(folder.stage_file(adapted.stage), adapted)
+    return folder
+
+
+def store_row(recipe, by_seed, dataset="pacs", **options):
+    """Each seed's number on every target, or its numbers by target."""
+    for seed, scores in enumerate(by_seed):
+        for index, domain in enumerate(KNOWN[dataset].domains):
+            store(
+                recipe,
+                domain.name,
+                seed,
+                scores[index] if isinstance(scores, list) else scores,
+                dataset=dataset,
+                **options,
+            )
