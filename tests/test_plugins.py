@@ -44,7 +44,8 @@ def test_edited_code_is_trained_again_and_never_pooled(tiny):
     assert sorted(feddg_bench.report("results").groupby("recipe").size()) == [1, 2]
 
 
-def test_editing_a_module_beside_the_plugin_counts(tiny):
+def test_editing_a_module_beside_the_plugin_counts(tiny, monkeypatch):
+    monkeypatch.setattr("sys.dont_write_bytecode", False)
     plugin, digests = write_plugin("import my_numbers\n" + SCALED.format("my_numbers.SCALE")), set()
     for scale in (2, 3):
         Path("my_numbers.py").write_text(f"SCALE = {scale}\n")

@@ -3,6 +3,8 @@
 import json
 import random
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -270,3 +272,19 @@ def test_records_hold_no_path_and_only_the_kept_models(tmp_path):
     text = (folder / "record.json").read_text()
     assert json.loads(text)["format"] == 1 and str(tmp_path) not in text and str(ROOT) not in text
     assert len(list(folder.rglob("*.safetensors"))) == len({record.selected.round, record.last.round})
+
+
+def test_memory_is_flat_from_30_to_300_clients():
+    plugin = write_plugin(
+        "class Hoard(Method):\n    def finish(self, model, client):\n"
+        "        client.memory['four megabytes'] = torch.ones(2**20)\n"
+    )
+    script = "import feddg_bench, resource, sys\nfor each in (10, 100):\n" + (
+        "    chosen = dict(clients_per_domain=each, clients_per_round=10, local_steps=1,"
+        " track_target=False)\n    feddg_bench.run('hoard+ga', plugins=sys.argv[1], settings=chosen,"
+        " targets='neon', seeds=0, device='cpu')\n   "
+        " print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)"
+    )
+    few, many = map(int, subprocess.check_output([sys.executable, "-c", script, plugin]).split())
+    # About 55 more clients have had a turn. Holding their state would add 220 MB, a fifth of the total.
+    assert many < 1.05 * few

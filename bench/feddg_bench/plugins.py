@@ -1,10 +1,12 @@
 """Importing users' code, and noticing when it has changed."""
 
 import ast
+import contextlib
 import inspect
 import sys
 import traceback
 import types
+from importlib.util import cache_from_source
 from pathlib import Path
 
 from feddg_bench.errors import InputError, missing
@@ -87,6 +89,10 @@ def _with_neighbours(path: Path, folder: Path, found: set[Path]) -> set[Path]:
 def _forget(files: set[Path]) -> None:
     """Make the next import read these files again, as a notebook's second call must."""
     paths = {str(file) for file in files}
+    for path in paths:
+        # Bytecode is trusted by size and whole seconds, which a quick edit can leave as they were.
+        with contextlib.suppress(OSError):
+            Path(cache_from_source(path)).unlink()
     for name, module in list(sys.modules.items()) if paths else []:
         if name != "__main__" and getattr(module, "__dict__", {}).get("__file__") in paths:
             del sys.modules[name]

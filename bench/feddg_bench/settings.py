@@ -30,8 +30,8 @@ class Settings(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     rounds: Annotated[int, Field(ge=1, le=100_000)] = 40
-    local_epochs: Annotated[int, Field(ge=1)] | None = 5
-    local_steps: Annotated[int, Field(ge=1)] | None = None
+    local_epochs: Annotated[int, Field(ge=1, le=1000)] | None = 5
+    local_steps: Annotated[int, Field(ge=1, le=1_000_000)] | None = None
     batch_size: Annotated[int, Field(ge=2)] = 16
     optimizer: Literal["sgd", "adamw"] = "sgd"
     lr: Annotated[float, Field(gt=0)] = 1e-3

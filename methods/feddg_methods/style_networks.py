@@ -102,9 +102,10 @@ class TrainedDecoder(_Assessed):
 
     def build(self, model: Network, setup: Setup) -> nn.Module:
         stem = [getattr(model.backbone, name, None) for name in ("conv1", "bn1")]
+        pretrained = setup.settings.pretrained or setup.settings.weights
         if self.seeded_encoder:
             stem = [nn.Conv2d(3, 64, 3, stride=2, padding=1)]
-        elif not (setup.settings.pretrained and all(stem) and getattr(stem[0], "stride", None) == (2, 2)):
+        elif not (pretrained and all(stem) and getattr(stem[0], "stride", None) == (2, 2)):
             raise ValueError(
                 "ccst.style_net=resnet needs a pretrained ResNet as the backbone. Choose vgg or seeded"
             )

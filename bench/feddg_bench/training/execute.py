@@ -67,6 +67,8 @@ def _reason(error: Exception) -> str:
 
 
 def _complete(job: Job, folder: RunFolder) -> None:
+    for leftover in folder.path.glob(".model-*.partial"):
+        leftover.unlink()
     record = _sound_record(folder)
     stages = [stage for stage in job.stages if not (record and _has_score(folder, stage, record))]
     if record and not stages:
