@@ -167,8 +167,8 @@ def test_a_config_saved_on_windows(encoding):
     Path("conf/my wéights").mkdir(parents=True)
     Path("conf/my wéights/a.pth").touch()
     text = (
-        "\nLR = 1e-2\nBatch-Size = '8'\nOptimizer = 'AdamW'\nweights = 'my wéights\\a.pth'\n\n[GA]\nStep"
-        " = 0.1"
+        "\nLR\xa0=\xa01e-2\nBatch-Size = '8'\nOptimizer = 'AdamW'\nweights = 'my"
+        " wéights\\a.pth'\n\n[GA]\nStep = 0.1"
     )
     Path("conf/my.toml").write_text(text, encoding, newline="\r\n")
     expected = {

@@ -6,12 +6,12 @@ import shlex
 from pathlib import Path
 
 import pytest
-from helpers import ROOT, flags, train
 
 import feddg_bench
 from feddg_bench.registry import Registry
 from feddg_bench.reporting.frames import HISTORY_COLUMNS, RUN_COLUMNS
 from feddg_bench.settings import PRESETS, Settings, as_text, preset_settings
+from helpers import ROOT, flags, train
 
 PAGES = {page.name: page for page in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]}
 
@@ -26,14 +26,21 @@ def test_links(page):
         path = PAGES[page].parent / target if target else PAGES[page]
         assert path.exists(), target
         if anchor:
-            assert anchor in [h.lower().replace(" ", "-") for h in re.findall(r"^#+ (.*)", path.read_text(), re.M)]
+            assert anchor in [
+                h.lower().replace(" ", "-") for h in re.findall(r"^#+ (.*)", path.read_text(), re.M)
+            ]
 
 
 def test_the_running_page(bench, tiny):
     exec(blocks("running.md", "python")[0], {})
     Path("my.toml").write_text(blocks("running.md", "toml")[0])
-    assert "ga:step=0.1" in bench("run", "--methods", "ga", "--config", "my.toml", *flags(tiny), "--dry-run").out
-    rows = {row[0]: row[1:] for row in re.findall(r"^\| `(\w+)` \|(.*?)\|(.*?)\|(.*?)\|", PAGES["running.md"].read_text(), re.M)}
+    assert (
+        "ga:step=0.1" in bench("run", "--methods", "ga", "--config", "my.toml", *flags(tiny), "--dry-run").out
+    )
+    rows = {
+        row[0]: row[1:]
+        for row in re.findall(r"^\| `(\w+)` \|(.*?)\|(.*?)\|(.*?)\|", PAGES["running.md"].read_text(), re.M)
+    }
     assert rows.keys() == Settings.model_fields.keys()
     for name in rows.keys() - {"freeze", "momentum", "clients_per_round", "domain_mix", "head_lr_factor"}:
         shown = [cell.strip(" `") or "none" for cell in rows[name]]
@@ -45,7 +52,9 @@ def test_the_reports_page(bench, no_plots):
     for line in "".join(blocks("reports.md", "sh")).splitlines():
         assert bench(*shlex.split(line)[1:]).out
     exec(blocks("reports.md", "python")[0], {})
-    assert all(", ".join(columns) in PAGES["reports.md"].read_text() for columns in (RUN_COLUMNS, HISTORY_COLUMNS))
+    assert all(
+        ", ".join(columns) in PAGES["reports.md"].read_text() for columns in (RUN_COLUMNS, HISTORY_COLUMNS)
+    )
 
 
 def test_the_plugins_page(tiny):
@@ -55,7 +64,9 @@ def test_the_plugins_page(tiny):
 
 def test_the_reproducing_page(bench, tiny, no_plots):
     Path("suite.toml").write_text(blocks("reproducing.md", "toml")[0])
-    printed = bench("reproduce", "suite.toml", *flags(tiny), "--seeds", "0", "--targets", "d", "--jobs", "1").out
+    printed = bench(
+        "reproduce", "suite.toml", *flags(tiny), "--seeds", "0", "--targets", "d", "--jobs", "1"
+    ).out
     assert "FedIIR (Two clients per domain)" in printed and "missing" not in printed
 
 

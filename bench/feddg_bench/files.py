@@ -4,6 +4,7 @@ import codecs
 import hashlib
 import json
 import os
+import re
 import tomllib
 import uuid
 from pathlib import Path
@@ -31,7 +32,10 @@ def read_text(path: Path) -> str:
 
 def read_toml(path: Path) -> dict[str, Any]:
     try:
-        return tomllib.loads(read_text(path))
+        # Text pasted from a web page has no-break spaces, which TOML doesn't count as spaces.
+        return tomllib.loads(
+            re.sub(r"(?m)^([^\"'\n]*)", lambda bare: bare[1].replace("\xa0", " "), read_text(path))
+        )
     except tomllib.TOMLDecodeError as error:
         hint = "Put text in quotes, and Windows paths in single quotes."
         raise InputError(f"{path} is not valid TOML: {error}. {hint}") from error

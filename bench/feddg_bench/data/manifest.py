@@ -38,7 +38,7 @@ def parse_manifest(path: Path) -> Iterator[Row]:
     try:
         for raw in reader:
             line, end = end + 1, start + reader.line_num
-            cells = [cell.strip() for cell in raw]
+            cells = [cell.strip("\0").strip() for cell in raw]
             if (
                 not any(cells)
                 or list(map(key, cells)) == header

@@ -2,9 +2,9 @@
 
 import re
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from feddg_bench.errors import InputError, unknown
 from feddg_bench.files import read_toml
@@ -45,7 +45,9 @@ class Suite(_Strict):
     source: str
     """What `bench reproduce` takes to run it."""
     title: str
-    layout: Literal["averages", "domains"] = "domains"
+    layout: Annotated[Literal["averages", "domains"], BeforeValidator(lambda text: str(text).lower())] = (
+        "domains"
+    )
     weighting: str = "ga"
     blocks: list[Block] = Field(min_length=1)
     published_table: int | None = None
