@@ -101,6 +101,16 @@ def test_domainnet_uses_its_lists_though_a_class_is_absent_from_one():
     assert "2 image(s) are in no list" in found.warnings[0]
 
 
+def test_the_same_images_with_their_domains_in_another_order_are_other_runs():
+    lay_out("mine/{d}/{c}/{i}.jpg", *LAYOUTS["officehome"][0][1:])
+    named, plain = load("officehome", Path("mine")), load("mine")
+    assert (
+        named.spec.fingerprint == plain.spec.fingerprint
+        and named.spec.letters[0] == "P" != plain.spec.letters[0]
+    )
+    assert identity(named) != identity(plain)
+
+
 def test_targets_by_letter_or_any_spelling(cache):
     lay_out(*LAYOUTS["officehome"][0])
     listing = list_images("Office-Home", Path(), cache)

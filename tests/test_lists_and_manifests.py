@@ -14,6 +14,7 @@ from feddg_bench import InputError
 from feddg_bench.data.lists import parse_list
 from feddg_bench.data.manifest import parse_manifest
 from helpers import draw_tree, identity, load, train
+from hub import parquet_of
 
 CLASSES = ("dog", "elephant", "horse")
 DOMAINS = ("photo", "art_painting", "cartoon", "sketch")
@@ -101,6 +102,14 @@ def test_incomplete_and_disagreeing_lists_are_refused(small_pacs):
     (other / "photo_train_kfold.txt").unlink()
     with pytest.raises(InputError, match="lacks photo_train_kfold.txt"):
         load("pacs", Path("data"))
+
+
+def test_lists_beside_a_parquet_file_apply(small_pacs):
+    write_lists()
+    Path("data/hub/data").mkdir(parents=True)
+    Path("data/hub/data/train-00000-of-00001.parquet").write_bytes(parquet_of(list(small_pacs.glob("*/*/*"))))
+    assert identity(load("pacs", Path("data/hub"))) == identity(load(small_pacs))
+    assert load("data/hub").spec.split == "official"
 
 
 def test_a_listed_image_that_is_gone_blocks_training(small_pacs):

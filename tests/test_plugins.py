@@ -96,4 +96,4 @@ def test_an_entry_point(tiny):
         "run", "--methods", "ours+ga", *flags(tiny), "--seeds", "0", "--targets", "d", env=environment
     )
     assert "ours+ga" in process.communicate()[0] and process.returncode == 0
-    assert '"code": "' in next(Path("results/runs").glob("*/record.json")).read_text()
+    assert '"code":"' in next(Path("results/runs").glob("*/record.json")).read_text()

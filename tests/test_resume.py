@@ -12,7 +12,7 @@ import feddg_bench
 from feddg_bench import InputError
 from feddg_bench.training.rounds import Rounds
 from feddg_bench.training.run import Run
-from helpers import flags, outcomes, start, train, wait_for, write_plugin
+from helpers import flags, open_run, outcomes, start, train, wait_for, write_plugin
 
 # FedSR, with traps that files in the working folder arm.
 TRAPPED = """
@@ -189,7 +189,7 @@ def test_finished_runs_are_skipped(tiny, monkeypatch):
 
 @pytest.mark.parametrize(
     "harm",
-    [lambda text: text[:200], lambda text: text.replace('"accuracy": ', '"accuracy": 1', 1), lambda _: ""],
+    [lambda text: text[:200], lambda text: text.replace('"accuracy":', '"accuracy":1', 1), lambda _: ""],
 )
 def test_a_damaged_record_is_named_never_read_and_redone(tiny, bench, harm):
     good = train("fedavg", tiny)
@@ -212,3 +212,12 @@ def test_a_reformatted_record_opens_and_a_newer_one_is_left_alone(tiny):
     with pytest.raises(InputError, match="newer feddg-bench"):
         train("fedavg", tiny)
     assert json.loads(file.read_text())["format"] == 2
+
+
+def test_run_ids_never_change():
+    """Users' stores are found by these. A new setting must leave the ids of runs that don't use it alone."""
+    data = Path("two")
+    for number, (domain, label) in enumerate((d, c) for d in "ad" for c in "xy" for _ in range(3)):
+        (data / domain / label).mkdir(parents=True, exist_ok=True)
+        (data / domain / label / f"{number}.pgm").write_bytes(b"P5 1 1 255 " + bytes([number]))
+    assert open_run("fedsr+ga", data).spec.id == "59f12ee529d310b7"

@@ -210,14 +210,33 @@ def test_a_gradient_in_another_layout_is_not_scrambled(tiny):
 def test_frozen_layers_stay_and_remembering_them_changes_nothing(tiny, monkeypatch):
     settings = RESNET | {"freeze": "conv1,bn1,layer1"}
     start = open_run("fedavg", tiny, settings).bench.model
-    assert start._memo is not None
+    with torch.no_grad():
+        start.eval()(torch.rand(2, 3, 32, 32))
+    assert start._memo._outputs
     frame = train("fedavg,harmofl", tiny, settings)
     for name, tensor in last_model(frame, "fedavg").items():
         frozen = name.startswith(("backbone.conv1", "backbone.bn1", "backbone.layer1"))
         assert torch.equal(tensor, start.state_dict()[name]) == frozen, name
-    monkeypatch.setattr("feddg_bench.memo.TrunkMemo.applies", lambda *_: False)
+    monkeypatch.setattr("feddg_bench.memo.TrunkMemo.forward_features", lambda *_: None)
     train("fedavg,harmofl", tiny, settings, results="plain")
     assert outcomes("plain") == outcomes("results")
+
+
+def test_remembering_frozen_layers_never_hides_a_methods_changes(tiny):
+    model = open_run("fedavg", tiny, RESNET | {"freeze": "conv1,bn1,layer1"}).bench.model.eval()
+    backbone, images = model.backbone, torch.rand(2, 3, 32, 32)
+    changes = [
+        lambda: backbone.bn1.bias.add_(1),
+        lambda: setattr(backbone, "layer3", torch.nn.Sequential(backbone.layer3, torch.nn.Tanh())),
+        lambda: backbone.layer1.register_forward_hook(lambda *call: 2 * call[-1]),
+    ]
+    for change in changes:
+        with torch.no_grad():
+            before = model(images)
+            change()
+            after = model(images)
+        assert not torch.equal(before, after)
+        assert_close(after, model(images).detach())
 
 
 @pytest.mark.parametrize("backbone", ["test_vit", "test_convnext", "test_efficientnet"])

@@ -1,48 +1,49 @@
 """Validation images pass through the same frozen layers twice a round. This does that work once."""
 
 import hashlib
-from collections.abc import Sequence
 from itertools import takewhile
-from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 _RESNET_LAYERS = ("conv1", "bn1", "act1", "maxpool", "layer1", "layer2", "layer3", "layer4")
+_STEM = 4
 _CAPACITY_BYTES = 2**28
+
+
+def _is_fixed(layer: nn.Module) -> bool:
+    """Whether the output follows from the input and tensors alone. Of a method's modules we can't know."""
+    return not any(weight.requires_grad for weight in layer.parameters()) and all(
+        type(part).__module__.startswith(("torch.nn.", "timm."))
+        and not (part.training or part._forward_hooks or part._forward_pre_hooks or "forward" in vars(part))
+        for part in layer.modules()
+    )
 
 
 class TrunkMemo:
     """Remembers what a ResNet's frozen first layers gave for a batch, by the batch's content."""
 
-    def __init__(self, trunk: Sequence[nn.Module], rest: Sequence[nn.Module]) -> None:
-        self._trunk, self._rest = nn.Sequential(*trunk), nn.Sequential(*rest)
+    def __init__(self) -> None:
         self._outputs: dict[bytes, Tensor] = {}
         self._weights: list[Tensor] = []
 
-    @classmethod
-    def of(cls, backbone: Any, frozen: Sequence[str]) -> "TrunkMemo | None":
-        if type(backbone).__module__ != "timm.models.resnet" or not {"conv1", "bn1"} <= set(frozen):
+    def forward_features(self, backbone: nn.Module, inputs: Tensor) -> Tensor | None:
+        """None where there is nothing to gain. On a GPU, the layers cost less than hashing the batch."""
+        stock = type(backbone).__module__ == "timm.models.resnet" and "forward_features" not in vars(backbone)
+        if not stock or not inputs.is_cpu or torch.is_grad_enabled():
             return None
-        layers = {name: getattr(backbone, name) for name in _RESNET_LAYERS}
-        depth = len(list(takewhile(lambda name: name in frozen or not layers[name].state_dict(), layers)))
-        return cls([*layers.values()][:depth], [*layers.values()][depth:]) if depth > 4 else None
+        layers = nn.Sequential(*map(backbone.get_submodule, _RESNET_LAYERS))
+        depth = len(list(takewhile(_is_fixed, layers)))
+        return layers[depth:](self._through(layers[:depth], inputs).clone()) if depth > _STEM else None
 
-    def applies(self, inputs: Tensor) -> bool:
-        # On a GPU the layers cost less than hashing the batch would.
-        scoring = inputs.is_cpu and not torch.is_grad_enabled()
-        return scoring and not any(
-            layer.training for part in (*self._trunk, *self._rest) for layer in part.modules()
-        )
-
-    def forward_features(self, inputs: Tensor) -> Tensor:
-        weights = [*self._trunk.parameters(), *self._trunk.buffers()]
-        if not self._weights or not all(map(torch.equal, weights, self._weights)):
+    def _through(self, trunk: nn.Module, inputs: Tensor) -> Tensor:
+        weights = [*trunk.parameters(), *trunk.buffers()]
+        if len(weights) != len(self._weights) or not all(map(torch.equal, weights, self._weights)):
             self._outputs, self._weights = {}, [weight.clone() for weight in weights]
         key = hashlib.sha256(inputs.permute(0, 2, 3, 1).contiguous().numpy().data).digest()
         output = self._outputs.get(key)
         if output is None:
-            output = self._trunk(inputs)
+            output = trunk(inputs)
             if sum(kept.nbytes for kept in self._outputs.values()) < _CAPACITY_BYTES:
                 self._outputs[key] = output
-        return self._rest(output)
+        return output

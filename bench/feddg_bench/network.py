@@ -49,7 +49,7 @@ class Network(nn.Module):
         self.backbone: Any = backbone
         self.head: Any = nn.Linear(features, classes)
         self._frozen = [backbone.get_submodule(name).requires_grad_(False) for name in frozen]
-        self._memo = TrunkMemo.of(backbone, frozen)
+        self._memo = TrunkMemo()
         self._bf16 = False
         self._compiled: Any = None
 
@@ -73,8 +73,8 @@ class Network(nn.Module):
     def feature_map(self, images: Tensor) -> Tensor:
         inputs = self.normalize(self.preprocess(images)).contiguous(memory_format=torch.channels_last)
         with torch.autocast(images.device.type, torch.bfloat16, enabled=self._bf16):
-            if self._memo and self._memo.applies(inputs):
-                return self._memo.forward_features(inputs).float()
+            if (remembered := self._memo.forward_features(self.backbone, inputs)) is not None:
+                return remembered.float()
             return ((self.training and self._compiled) or _forward_features)(self.backbone, inputs).float()
 
     def pool(self, feature_map: Tensor) -> Tensor:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, get_args, get_origin, get_type_hints
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, TypeAdapter, ValidationError
+from pydantic_core import to_jsonable_python
 
 from feddg_bench.errors import InputError, missing, unknown
 from feddg_bench.files import file_digest, read_toml
@@ -92,12 +93,10 @@ def content_name(path: Path) -> str:
 def portable(values: Mapping[str, Any]) -> dict[str, Any]:
     """Values as records hold them: a file is known by its content, never by its path."""
 
-    def plain(value: object) -> object:
-        if isinstance(value, Path):
-            return content_name(value)
-        return list(value) if isinstance(value, tuple) else value
-
-    return {key: plain(value) for key, value in values.items()}
+    return {
+        key: content_name(value) if isinstance(value, Path) else to_jsonable_python(value)
+        for key, value in values.items()
+    }
 
 
 def as_text(value: object) -> str:

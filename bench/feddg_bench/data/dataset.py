@@ -81,7 +81,8 @@ def prepare(listing: Listing, side: int, cache: Path) -> Dataset:
             if len(seeded) == len(domains)
             else listing.split_origin + (" and seeded" if seeded else "")
         ),
-        split_sha256=json_digest([item.split for item in items]),
+        # The domains' order is in it too, because it numbers the clients and the target.
+        split_sha256=json_digest([[key(domain.name) for domain in domains], [item.split for item in items]]),
     )
     warnings = [
         *listing.warnings,

@@ -15,6 +15,8 @@ class Item:
     """`train`, `val`, or `test` for an image that counts only when its domain is the target."""
     shown_as: str = ""
     """Where the user finds the image, if that isn't `path`."""
+    name: str = ""
+    """The file name that split lists use, if that isn't `path`'s."""
     digest: str = ""
 
     def __str__(self) -> str:

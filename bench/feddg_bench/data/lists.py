@@ -88,13 +88,17 @@ def _lists_in(folder: Path, known: KnownSet) -> dict[tuple[str, str], Path]:
     return found
 
 
+def _name(item: Item) -> str:
+    return item.name or Path(item.path).name
+
+
 def _read_splits(
     files: dict[tuple[str, str], Path], items: Sequence[Item], known: KnownSet
 ) -> tuple[dict[str, str], list[Item]]:
     """Each listed image's split, and stand-ins for the listed images that don't exist."""
     by_name = defaultdict(list)
     for item in items:
-        by_name[item.domain, key(item.label), folded(Path(item.path).name)].append(item)
+        by_name[item.domain, key(item.label), folded(_name(item))].append(item)
     lines = {which: list(parse_list(path)) for which, path in files.items()}
     _check_labels([line for listed in lines.values() for line in listed])
 
@@ -106,7 +110,7 @@ def _read_splits(
         for line in listed if split != "all" else []:
             matches = by_name[domain, key(line.folder), folded(line.name)]
             if len(matches) > 1:
-                matches = [item for item in matches if Path(item.path).name == line.name]
+                matches = [item for item in matches if _name(item) == line.name]
                 if len(matches) != 1:
                     raise InputError(f"{line}: several images match {line.folder}/{line.name}.")
             if not matches:

@@ -118,9 +118,11 @@ def read_parquet(location: Path, files: Sequence[Path], cache: Path) -> Listing:
                 _unpack(path, folder)
         # The hub's own convention: train-00000-of-00003.parquet
         named_split = SPLITS.get(key(re.split(r"[-_.]", path.name)[0]))
-        for number, domain, label, split in json.loads((folder / "rows.json").read_bytes()):
+        for number, name, domain, label, split in json.loads((folder / "rows.json").read_bytes()):
             shown = f"{path}, row {number}"
-            listing.items.append(Item(str(folder / str(number)), domain, label, split or named_split, shown))
+            listing.items.append(
+                Item(str(folder / str(number)), domain, label, split or named_split, shown, name)
+            )
     return listing
 
 
@@ -131,5 +133,5 @@ def _unpack(path: Path, folder: Path) -> None:
     rows = []
     for row in read_rows(path):
         (folder / str(row.number)).write_bytes(row.content)
-        rows.append([row.number, row.domain, row.label, row.split])
+        rows.append([row.number, row.name, row.domain, row.label, row.split])
     write_atomically(folder / "rows.json", json.dumps(rows).encode())

@@ -27,8 +27,9 @@ class Comparison:
         if self.corrected_p < ALPHA:
             return "better" if gain.mean > 0 else "worse"
         needed = seeds_needed(gain.mean, gain.sd, ALPHA / self.family)
-        amount = f"about {max(needed, gain.pairs + 1)}" if needed else f"over {MOST_SEEDS}"
-        return f"can't decide; {amount} seeds would"
+        if needed is None:
+            return f"can't decide; nor would {MOST_SEEDS} seeds"
+        return f"can't decide; about {max(needed, gain.pairs + 1)} seeds would"
 
 
 def gain_over(group: Group, row: Row, base: Row, target: str | None = None) -> Gain | None:

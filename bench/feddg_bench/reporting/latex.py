@@ -99,7 +99,7 @@ def _float(table: Table, start: int, last: bool) -> str:
         body.append(" & ".join(map(_cell, row)) + r" \\")
     notes = "\n".join(escape(note) + r"\par" for note in table.notes)
     return "\n".join([
-        r"\begin{table}[htbp]",
+        r"\begin{table}[!htbp]",
         r"\centering",
         f"\\caption{{{'Continued. ' * bool(start)}{escape(table.caption)}}}",
         *([] if start else [f"\\label{{tab:{table.name}}}"]),

@@ -1,4 +1,4 @@
-"""Figures for one column of a paper. Colour marks the method, and line style the weighting."""
+"""Figures for one column of a paper. Markers show the method, and line styles the weighting."""
 
 import io
 import textwrap
@@ -93,7 +93,7 @@ def _styles(rows: Sequence[Row]) -> list[dict[str, Any]]:
             methods.index(row.family),
             weightings.index(row.spec.weighting.id),
         )
-        colour = COLOURS[m % len(COLOURS)]
+        colour = COLOURS[len(styles) if len(rows) <= len(COLOURS) else m % len(COLOURS)]
         face = {
             "markerfacecolor": colour,
             "markerfacecoloralt": "white",

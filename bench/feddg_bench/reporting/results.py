@@ -1,5 +1,6 @@
 """Stored runs, arranged so that only like is ever set beside like."""
 
+import gc
 import logging
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -150,7 +151,14 @@ class Group:
 
 def read_entries(results: Path, runs: Iterable[str] | None = None) -> list[Entry]:
     folders = run_folders(results) if runs is None else [RunFolder(results, run) for run in runs]
-    return [entry for folder in folders for entry in _entries_of(folder)]
+    # Records hold no cycles, and looking for some would take half the time to read a large store.
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        return [entry for folder in folders for entry in _entries_of(folder)]
+    finally:
+        if collecting:
+            gc.enable()
 
 
 def _entries_of(folder: RunFolder) -> Iterator[Entry]:

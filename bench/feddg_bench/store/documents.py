@@ -1,5 +1,6 @@
 """JSON files that carry a format version and a checksum."""
 
+import hashlib
 import json
 import logging
 from pathlib import Path
@@ -8,7 +9,7 @@ from typing import TypeVar
 from pydantic import BaseModel
 
 from feddg_bench.errors import InputError
-from feddg_bench.files import json_digest, write_atomically
+from feddg_bench.files import canonical_json, json_digest, write_atomically
 
 FORMAT = 1
 
@@ -22,17 +23,24 @@ class Damaged(InputError):
         self.path = path
 
 
+def _head(body: bytes) -> bytes:
+    return f'{{"format": {FORMAT}, "sha256": "{hashlib.sha256(body).hexdigest()}", "body": '.encode()
+
+
 def write(path: Path, document: BaseModel) -> None:
-    body = json.loads(document.model_dump_json())
-    write_atomically(
-        path, json.dumps({"format": FORMAT, "sha256": json_digest(body), "body": body}).encode() + b"\n"
-    )
+    body = canonical_json(json.loads(document.model_dump_json()))
+    write_atomically(path, _head(body) + body + b"}\n")
 
 
 def read(path: Path, model: type[Model]) -> Model | None:
     """None if there is no such file."""
     try:
-        stored = json.loads(path.read_bytes())
+        content = path.read_bytes()
+        # A file that is just as we wrote it can be checked without parsing it twice.
+        body = content[len(_head(b"")) : -2]
+        if content == _head(body) + body + b"}\n":
+            return model.model_validate_json(body)
+        stored = json.loads(content)
         if stored["format"] > FORMAT:
             raise InputError(
                 f"'{path}' has format {stored['format']}, from a newer feddg-bench. Upgrade to read it."
