@@ -14,10 +14,11 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from feddg_bench.errors import some
 from feddg_bench.reporting import captions
 from feddg_bench.reporting.comparisons import Comparison
 from feddg_bench.reporting.results import Group, Row
-from feddg_bench.schema import Record
+from feddg_bench.schema import ClientRound, Record
 
 WIDTH = 3.4
 # Okabe and Ito's palette, without its yellow, which is faint on white.
@@ -57,6 +58,10 @@ def short(text: str, width: int = 30) -> str:
 def finish(figure: Figure, group: Group, name: str, caption: str, rows: Sequence[Row]) -> Plot:
     """A figure travels without its caption, so it carries its own warnings."""
     marks = [f"{group.data.title}, {group.spec.preset} preset"]
+    changed = [
+        captions.setting_text(*change) for change in captions.changes(group, group.spec.preset).items()
+    ]
+    marks += [some(changed, 3)] * bool(changed)
     marks += ["ORACLE selection"] * (group.rule == "oracle")
     marks += ["† approximated"] * any(part.caveat for row in rows for part in row.parts)
     figure.suptitle(short("; ".join(marks), 55), fontsize=7, color="#444444")
@@ -187,34 +192,26 @@ def _by_bytes(group: Group, rows: Sequence[Row]) -> Plot:
     return finish(figure, group, "bytes", caption, rows)
 
 
-def _by_domain(
-    records: Sequence[Record], value: Callable[[Any], float | None], combine: Callable[..., float]
-) -> dict[int, Any]:
-    """For each source domain's index, a curve over the rounds: clients combined, then seeds averaged."""
+def _by_domain(records: Sequence[Record], value: Callable[[ClientRound], float | None]) -> dict[int, Any]:
+    """For each source domain's index, a curve over the rounds: the mean over participants and seeds."""
     points: dict[int, dict[int, list[float]]] = defaultdict(lambda: defaultdict(list))
     for record in records:
         data, each = record.spec.data, record.spec.settings["clients_per_domain"]
         sources = [index for index, name in enumerate(data.domains) if name != record.spec.target]
         home = {client: sources[position // each] for position, client in enumerate(record.client_sizes)}
         for r, played in enumerate(record.rounds):
-            for domain in sources:
-                values = [
-                    v for c in played.clients if home[c.client] == domain and (v := value(c)) is not None
-                ]
-                if values or combine is sum:
-                    points[domain][r].append(combine(values))
+            for client in played.clients:
+                if (found := value(client)) is not None:
+                    points[home[client.client]][r].append(found)
     return {
         domain: (sorted(curve), [fmean(curve[r]) for r in sorted(curve)]) for domain, curve in points.items()
     }
 
 
 def _weights_and_gaps(group: Group, row: Row, number: int) -> Plot:
-    def gap(client: Any) -> float | None:
-        return (
-            None
-            if None in (client.global_loss, client.local_loss)
-            else client.global_loss - client.local_loss
-        )
+    def gap(client: ClientRound) -> float | None:
+        own, merged = client.local_loss, client.global_loss
+        return None if own is None or merged is None else merged - own
 
     targets = group.targets[:8]
     figure = new_figure(0.9 + 0.95 * len(targets))
@@ -222,7 +219,7 @@ def _weights_and_gaps(group: Group, row: Row, number: int) -> Plot:
     for pair, target in zip(grid, targets, strict=True):
         records = [e.record for (name, _), e in row.entries.items() if name == target and e.record]
         for axis, curves in zip(
-            pair, (_by_domain(records, lambda c: c.weight, sum), _by_domain(records, gap, fmean)), strict=True
+            pair, (_by_domain(records, lambda c: c.weight), _by_domain(records, gap)), strict=True
         ):
             for domain, (rounds, values) in curves.items():
                 style = {"color": COLOURS[domain % len(COLOURS)], "linestyle": _LINES[domain % len(_LINES)]}
@@ -237,8 +234,8 @@ def _weights_and_gaps(group: Group, row: Row, number: int) -> Plot:
     _legend(figure, [handles[d] for d in sorted(handles)], [group.data.domains[d] for d in sorted(handles)])
     figure.legends[0].set_title(short(f"{title}: source domains", 48))
     caption = (
-        f"{title}: each source domain's weight, and its gap (the merged model's validation loss minus its own"
-        " model's). Means over seeds. A domain's clients are summed for the weight and averaged for the gap."
+        f"{title}: a client's weight, and its gap (the merged model's validation loss minus its own model's)."
+        " Means over the seeds and over each source domain's participants."
     )
     return finish(figure, group, f"ga-{number}", caption, [row])
 
@@ -255,7 +252,8 @@ def _gains(group: Group, comparisons: Sequence[Comparison]) -> Plot:
             each.gain.mean, place, "o", color=COLOURS[0], fillstyle="full" if each.gain.interval else "none"
         )
     axis.set_yticks(range(len(labels)), labels)
-    axis.set(ylim=(len(labels) - 0.5, -0.5), xlabel="Gain (points), 95% interval")
+    bars = "95% interval" if any(each.gain.interval for each in comparisons) else "no interval"
+    axis.set(ylim=(len(labels) - 0.5, -0.5), xlabel=f"Gain (points), {bars}")
     caption = (
         "Paired gains with 95% Student's t intervals. An open circle has too few distinct pairs for an"
         " interval."

@@ -99,7 +99,7 @@ def published_table(suite: Suite, slots: Sequence[Slot]) -> Table | None:
         body,
         "lllrrrrrrr",
         [("", 3), ("Measured here", 4), ("Published", 3)],
-        rules - {0},
+        rules - {0} if suite.layout == "domains" else set(),
         list(dict.fromkeys([*notes, _STANDING_DIFFERENCES, *captions.row_notes(rows)])),
     )
 
