@@ -62,7 +62,7 @@ def launch(jobs: Sequence[Job], resources: Resources) -> Generator[Outcome, None
 def _connected(resources: Resources) -> Iterator[tuple[Any, bool]]:
     address = resources.ray_address or os.environ.get("RAY_ADDRESS")
     with tempfile.TemporaryDirectory() as home:
-        with patch.dict(os.environ, {} if address else _kept_local(Path(home))):
+        with patch.dict(os.environ, {} if address else kept_local(Path(home))):
             import ray
 
             try:
@@ -84,7 +84,7 @@ def _connected(resources: Resources) -> Iterator[tuple[Any, bool]]:
             ray.shutdown()
 
 
-def _kept_local(home: Path) -> dict[str, str]:
+def kept_local(home: Path) -> dict[str, str]:
     """The environment in which Ray listens on loopback alone and contacts nothing."""
     # Without this file, Ray probes the cloud providers' metadata addresses, even with statistics off.
     (home / "ray_bootstrap_config.yaml").write_text("{}\n")
