@@ -92,7 +92,7 @@ def draw_plots(group: Group, comparisons: Sequence[Comparison]) -> Iterator[Plot
 def _styles(rows: Sequence[Row]) -> list[dict[str, Any]]:
     methods = list(dict.fromkeys(row.family for row in rows))
     weightings = list(dict.fromkeys(row.spec.weighting.id for row in rows))
-    styles = []
+    styles: list[dict[str, Any]] = []
     for row in rows:
         m, w = (
             methods.index(row.family),

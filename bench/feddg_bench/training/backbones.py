@@ -148,6 +148,6 @@ def build_network(settings: Settings, classes: int, weights: Path | None) -> Net
     modules = dict(backbone.named_modules())
     for name in settings.freeze:
         if name not in modules:
-            error = unknown("layer to freeze:", name, [n for n in modules if n and n.count(".") < 2])
-            raise InputError(f"{error} --set freeze=none trains every layer.")
+            typo = unknown("layer to freeze:", name, [n for n in modules if n and n.count(".") < 2])
+            raise InputError(f"{typo} --set freeze=none trains every layer.")
     return Network(backbone, Normalize(**normalization(settings)), features, classes, settings.freeze)
