@@ -116,6 +116,7 @@ class Environment(_Frozen):
     device: str
     threads: int
     precision: str
+    compiled: bool = False
 
 
 class Scored(_Frozen):

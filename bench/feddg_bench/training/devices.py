@@ -35,7 +35,7 @@ def choose_precision(setting: str, device: torch.device) -> str:
     return "bf16" if native else "fp32"
 
 
-def describe(device: torch.device, precision: str) -> Environment:
+def describe(device: torch.device, precision: str, compiled: bool) -> Environment:
     kind = device.type
     if kind == "cuda":
         kind = f"cuda ({torch.cuda.get_device_name(device)})"
@@ -43,7 +43,13 @@ def describe(device: torch.device, precision: str) -> Environment:
         kind = f"cpu ({platform.machine()}, {torch.backends.cpu.get_cpu_capability()})"
     versions = {name: version(name) for name in ("feddg-bench", "torch", "timm", "numpy", "pillow")}
     versions["python"] = platform.python_version()
-    return Environment(versions=versions, device=kind, threads=torch.get_num_threads(), precision=precision)
+    return Environment(
+        versions=versions,
+        device=kind,
+        threads=torch.get_num_threads(),
+        precision=precision,
+        compiled=compiled,
+    )
 
 
 @contextmanager

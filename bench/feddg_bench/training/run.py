@@ -32,7 +32,7 @@ class Run:
         self.folder = RunFolder(job.results, job.spec.id)
         self._registry = Registry(job.plugins)
         settings, table = settings_of(job.spec), ImageTable(job.data, device)
-        self.environment = describe(device, choose_precision(settings.precision, device))
+        self.environment = describe(device, choose_precision(settings.precision, device), job.compile)
 
         method = self.part(job.spec.method)
         model, auxiliary = build_models(method, job.spec, job.backbone_weights)
