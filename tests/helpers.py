@@ -20,6 +20,11 @@ from feddg_bench.training.run import Run
 
 ROOT = Path(__file__).parent.parent
 TINY = {"rounds": 3, "local_steps": 2, "batch_size": 8}
+NO_NORM = (
+    "class NoNorm(Method):\n    def build(self, model, setup):\n"
+    "        for layer in model.backbone.children():\n            layer[1] = torch.nn.Identity()\n"
+    "        return model\n"
+)
 
 
 def draw_image(path, seed, label=0):

@@ -19,7 +19,7 @@ from feddg_methods.fedgma import FedGMA
 from feddg_methods.fediir import head_gradient
 from feddg_methods.fedsr import ClassPrior
 from feddg_methods.harmofl import Harmonize
-from helpers import draw_tree, last_model, open_run, train, write_plugin
+from helpers import NO_NORM, draw_tree, last_model, open_run, train, write_plugin
 
 
 @pytest.fixture
@@ -91,11 +91,7 @@ def test_one_client_is_ordinary_training(tmp_path):
 
 
 def test_a_full_batch_round_is_one_step_on_the_pooled_data(tiny):
-    plugin = write_plugin(
-        "class NoNorm(Method):\n    def build(self, model, setup):\n"
-        "        for layer in model.backbone.children():\n            layer[1] = torch.nn.Identity()\n"
-        "        return model\n"
-    )
+    plugin = write_plugin(NO_NORM)
     settings = {"rounds": 1, "local_steps": 1, "batch_size": 64, "momentum": 0, "weight_decay": 0}
     bench = open_run("nonorm", tiny, settings, plugins=[plugin]).bench
     batches = [next(bench.client("train", 0, index).data.scan()) for index in range(3)]

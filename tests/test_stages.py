@@ -9,7 +9,7 @@ from feddg_bench import InputError, RunError, Stage
 from feddg_bench.training.run import Run
 from feddg_methods.dsbn import DSBN
 from feddg_methods.tent import Tent
-from helpers import open_run, train, write_plugin
+from helpers import NO_NORM, open_run, train, write_plugin
 
 
 @pytest.fixture
@@ -65,11 +65,7 @@ def test_frozen_layers_are_not_adapted(tiny, batches):
 
 
 def test_a_model_without_batch_norm_is_refused_before_training(tiny):
-    plugin = write_plugin(
-        "class NoNorm(Method):\n    def build(self, model, setup):\n"
-        "        for layer in model.backbone.children():\n            layer[1] = torch.nn.Identity()\n"
-        "        return model\n"
-    )
+    plugin = write_plugin(NO_NORM)
     with pytest.raises(InputError, match="dsbn can't run: it adapts BatchNorm"):
         train("nonorm+dsbn", tiny, plugins=plugin)
     assert not Path("results").exists()

@@ -40,10 +40,10 @@ def list_images(dataset: str, data: Path | None, cache: Path) -> Listing:
     if known:
         listing.name, listing.known = known.name, known
         in_folders = not any(item.shown_as for item in listing.items)
-        for item in listing.items if in_folders else []:
-            item.split = (
-                None  # Folders such as Dassl's train/ and val/ are one tool's split, not the set's own.
-            )
+        if in_folders:
+            # Folders such as Dassl's train/ and val/ are one tool's split, not the set's own.
+            for item in listing.items:
+                item.split = None
         if in_folders or all(item.name and item.split != "val" for item in listing.items):
             apply_official_lists(listing, known)
     domains = sorted({item.domain for item in listing.items})

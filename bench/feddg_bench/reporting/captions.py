@@ -54,8 +54,12 @@ def selection_text(rule: str) -> str:
     return f"Selection: {RULES[rule]}."
 
 
+def caveats(rows: Sequence[Row]) -> list[str]:
+    return list(dict.fromkeys(f"† {part.caveat}" for row in rows for part in row.parts if part.caveat))
+
+
 def row_notes(rows: Sequence[Row]) -> list[str]:
-    notes = [f"† {part.caveat}" for row in rows for part in row.parts if part.caveat]
+    notes = caveats(rows)
     for row in rows:
         if (weighting := row.spec.weighting).name == "ga":
             notes.append(

@@ -71,7 +71,7 @@ def finish(figure: Figure, group: Group, name: str, caption: str, rows: Sequence
         figure.savefig(png, format="png", dpi=220)
         figure.set_layout_engine("none")  # The layout is done, and is most of the cost.
         figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
-    notes = [note for note in captions.row_notes(rows) if note.startswith("†")]
+    notes = captions.caveats(rows)
     return Plot(f"{group.name}-{name}", " ".join([caption, *notes]), png.getvalue(), pdf.getvalue())
 
 

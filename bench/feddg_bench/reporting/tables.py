@@ -122,7 +122,7 @@ def gains_table(group: Group, comparisons: Sequence[Comparison]) -> Table:
         body,
         ("lll" if by_target else "ll") + "rrrrl",
         rules=set(range(len(group.targets), len(body), len(group.targets))) if by_target else set(),
-        notes=[note for note in captions.row_notes(compared) if note.startswith("†")],
+        notes=captions.caveats(compared),
     )
 
 
@@ -157,5 +157,5 @@ def cost_table(group: Group) -> Table:
         ["Method", "Up", "Down", "Steps", "Seconds", "Shared beyond weights and size"],
         body,
         "lrrrrl",
-        notes=[note for note in captions.row_notes(rows) if note.startswith("†")],
+        notes=captions.caveats(rows),
     )
