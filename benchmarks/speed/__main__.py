@@ -11,11 +11,13 @@ harness, building its cache and writing its reports.
 import argparse
 import contextlib
 import os
+import re
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
+from collections import defaultdict
 from pathlib import Path
 
 import psutil
@@ -46,6 +48,13 @@ def sample(data: Path | None, folder: Path, images: int) -> list[str]:
         (folder / "images" / domain).rename(folder / "images" / f"sampled-{domain}").name
         for domain in domains
     ]
+
+
+def harness(images: Path, rounds: int, targets: list[str], precision: str) -> list[object]:
+    flags = "--methods=stopwatch --preset=paper --seeds=0 --device=cpu --cache=cache".split()
+    flags += [f"--plugin={HERE / 'stopwatch.py'}", f"--dataset={images}", f"--targets={','.join(targets)}"]
+    settings = f"rounds={rounds} local_epochs=1 pretrained=false track_target=false precision={precision}"
+    return ["-m", "feddg_bench", "run", *flags, *(f"--set={setting}" for setting in settings.split())]
 
 
 def timed(commands: list[list[object]], environment: dict[str, str]) -> tuple[float, float, str]:
@@ -86,6 +95,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         targets = sample(given.data, folder, given.images)[: given.targets]
+        jobs = min(allocation.cores(), len(targets))
         work = [folder / "images", given.rounds, *targets]
         contenders = {"Plain baseline, fp32": ([[HERE / "plain.py", *work]], {})}
         if given.flower:
@@ -93,32 +103,21 @@ def main() -> None:
             paths = {"PYTHONPATH": f"{given.flower.absolute()}{os.pathsep}{HERE}"}
             contenders["Flower, fp32"] = ([[HERE / "flower.py", *work]], offline | paths)
         for precision in dict.fromkeys(["fp32", default]):
-            settings = (
-                f"rounds={given.rounds} local_epochs=1 pretrained=false track_target=false"
-                f" precision={precision}"
-            )
-            command = [
-                "-m",
-                "feddg_bench",
-                "run",
-                "--methods=fedavg",
-                f"--dataset={work[0]}",
-                "--preset=paper",
-            ]
-            command += ["--seeds=0", f"--targets={','.join(targets)}", "--device=cpu", "--cache=cache"]
             contenders[f"This harness, {precision}"] = (
-                [command + [f"--set={s}" for s in settings.split()]],
+                [harness(work[0], given.rounds, targets, precision)],
                 {},
             )
             bare = [HERE / "bare.py", precision, given.images // 16]
-            contenders[f"Bare step, {precision}"] = ([bare] * allocation.cores(), {})
+            contenders[f"Bare step, {precision}"] = ([bare] * jobs, {})
 
         trained = len(targets) * given.rounds * 3 * (given.images // 16 * 16)
-        results: dict[str, list[tuple[float, float]]] = {name: [] for name in contenders}
+        results: dict[str, list[tuple[float, float]]] = defaultdict(list)
         for name in list(contenders) * given.repeats:
             seconds, peak, output = timed(*contenders[name])
             rate = sum(map(float, output.split())) if name.startswith("Bare") else trained / seconds
             results[name].append((rate, peak))
+            if spent := re.findall(r"trained for (\S+)", output):
+                results[f"{name}, while training"].append((jobs * trained / sum(map(float, spent)), peak))
             print(f"{name}: {rate:.1f} images/s", file=sys.stderr)
 
     print(

@@ -1,0 +1,51 @@
+"""What bf16 and the batched augmentation cost in accuracy: paired seeds of a short FedAvg run on PACS.
+
+FEDDG_BENCH_DATA=~/data python benchmarks/shortcuts
+"""
+
+import argparse
+from pathlib import Path
+
+import pandas as pd
+
+import feddg_bench
+from feddg_bench.reporting.statistics import paired_gain
+from feddg_bench.reporting.tables import interval_text
+
+SHORT = {"image_size": 64, "rounds": 5, "local_steps": 10}
+# Each differs from the one before in one thing.
+ARMS = {
+    "torchvision's augmentation, fp32": ("torchvision", "fp32"),
+    "Batched augmentation, fp32": ("fedavg", "fp32"),
+    "Batched augmentation, bf16": ("fedavg", "bf16"),
+}
+
+
+def cells(scores: pd.Series, before: pd.Series | None) -> str:
+    gain = None if before is None else paired_gain(list(scores - before))
+    change = f"{gain.mean:+.2f} {interval_text(gain)}" if gain else ""
+    return f"{scores.mean():.2f} ± {scores.std():.2f} | {change}"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("--seeds", default="0-5")
+    parser.add_argument("--results", type=Path, default=Path("results/shortcuts"))
+    common = vars(parser.parse_args()) | {"dataset": "pacs", "preset": "cpu", "targets": "A"}
+    common["plugins"] = Path(__file__).with_name("reference.py")
+
+    runs = {
+        name: feddg_bench.run(recipe, settings=SHORT | {"precision": precision}, **common).set_index("seed")
+        for name, (recipe, precision) in ARMS.items()
+    }
+    print("| Training | Source validation | Change | Target | Change |\n|---|--:|--:|--:|--:|")
+    before: dict[str, pd.Series] = {}
+    for name, frame in runs.items():
+        scores = {measure: frame[measure] for measure in ("source_val", "accuracy")}
+        print(f"| {name} | {' | '.join(cells(own, before.get(key)) for key, own in scores.items())} |")
+        before = scores
+
+
+main()
