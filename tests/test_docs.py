@@ -42,7 +42,7 @@ def test_the_running_page(bench, tiny):
         for row in re.findall(r"^\| `(\w+)` \|(.*?)\|(.*?)\|(.*?)\|", PAGES["running.md"].read_text(), re.M)
     }
     assert rows.keys() == Settings.model_fields.keys()
-    for name in rows.keys() - {"freeze", "momentum", "clients_per_round", "domain_mix", "head_lr_factor"}:
+    for name in rows.keys() - {"freeze", "momentum", "clients_per_round", "domain_mix"}:
         shown = [cell.strip(" `") or "none" for cell in rows[name]]
         assert shown == [as_text(preset_settings(preset)[name]) for preset in PRESETS[::-1]]
 
