@@ -41,6 +41,7 @@ def store(
     dataset="pacs",
     stages=(),
     results="results/runs",
+    preset="paper",
     **settings,
 ):
     """`accuracy` is one number, or one for each round."""
@@ -58,12 +59,12 @@ def store(
         split="official",
         split_sha256="0",
     )
-    chosen = preset_settings("paper") | settings
+    chosen = preset_settings(preset) | settings
     spec = RunSpec(
         data=data,
         method=part(method),
         weighting=part(weighting or "size"),
-        preset="paper",
+        preset=preset,
         settings=chosen,
         target=target,
         seed=seed,

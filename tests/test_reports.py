@@ -145,6 +145,7 @@ def test_suites_beside_the_published_figures(bench):
                     rounds=4,
                 )
     printed = bench("report", "--suite", "all").out
+    assert bench("report").out == printed
     assert (
         "PACS 40.00 50.00 60.00 60.10 60.20 60.30 with GA 41.00 51.00 61.00 61.10 61.20 61.30 OfficeHome"
         " 40.00" in printed
@@ -168,6 +169,25 @@ def test_a_suite_shows_what_is_missing_and_refuses_to_guess(bench):
     )
     store("fedsr", PACS[0], 0, 10, lr=0.5)
     assert "several protocols" in bench("report", "--suite", "table1", expect=2).err
+    assert "Table 1" not in bench("report").out
+
+
+def test_a_suites_command_keeps_the_users_settings_and_drops_a_blocks(bench):
+    many = {"clients_per_domain": 10, "clients_per_round": 10, "local_steps": 5}
+    store("fedavg", "photo", 0, 70, preset="cpu", lr=0.5, **many)
+    command = "bench reproduce table1 --dataset pacs --preset cpu --set lr=0.5 --targets photo --seeds 0"
+    assert command in bench("report", "--suite", "table1").out
+    # Here the user did choose 5 steps, for both blocks.
+    store("fedsr", "photo", 0, 70, preset="cpu", lr=0.5, local_steps=5)
+    assert "--set local_steps=5 --set lr=0.5 --targets" in bench("report", "--suite", "table1").out
+
+
+def test_a_row_on_fewer_seeds_is_never_bold(bench):
+    store_row("fedsr", [70, 72])
+    store_row("fedsr+ga", [90])
+    store_row("fedavg", [60, 62])
+    printed = bench("report", "--suite", "table1", "--format", "markdown").out
+    assert "**90.00**" not in printed and "90.00" in printed and "**71.00 ± 1.41**" in printed
 
 
 def test_reproduce_trains_and_lays_out_both_tables(bench, no_plots):
@@ -186,8 +206,8 @@ def test_reproduce_trains_and_lays_out_both_tables(bench, no_plots):
 
 def test_a_users_suite(bench, tiny, no_plots):
     text = (
-        'format = 1\ntitle = "Mine."\nweighting = "uniform"\n[[blocks]]\nmethods = [{recipe ='
-        ' "fedprox:mu=1"}]\n'
+        'format = 1\ntitle = "Mine."\nlayout = "Domains"\nweighting = "uniform"\n'
+        '[[blocks]]\nmethods = [{recipe = "fedprox:mu=1"}]\n'
     )
     Path("my suite.toml").write_text(text, "utf-8-sig")
     printed = bench("reproduce", "my suite.toml", *flags(tiny), "--seeds", "0", "--jobs", "1").out

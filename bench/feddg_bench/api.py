@@ -12,6 +12,7 @@ from feddg_bench.reporting.filters import Filter
 from feddg_bench.reporting.frames import rows_and_columns
 from feddg_bench.reporting.report import Report, stored_groups
 from feddg_bench.reporting.results import Group
+from feddg_bench.reporting.suites.layout import complete_suites
 
 Names = str | Iterable[str]
 
@@ -82,7 +83,7 @@ def report(
     """Read stored runs: a row per recipe, target and seed, or with `history` per round and client too."""
     groups = stored_groups(Path(results), Filter(names(dataset), names(methods), where=where or {}), select)
     if out:
-        Report(groups).write(Path(out))
+        Report(groups, suites=complete_suites(groups)).write(Path(out))
     return _frame(groups, history)
 
 

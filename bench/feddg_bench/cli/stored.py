@@ -45,7 +45,10 @@ def report(
     out: Annotated[Path | None, flag("Also write every format, and the plots, here.", "DIR")] = None,
     baseline: flags.Baseline = None,
     suite: Annotated[
-        str | None, flag("Lead with a suite's tables: table1, table2, all or a file.", "NAME")
+        str | None,
+        flag(
+            "Lead with a suite's tables: table1, table2, all or a file. Default: the complete ones.", "NAME"
+        ),
     ] = None,
     dataset: flags.OnlyDatasets = "",
     methods: flags.OnlyMethods = "",
@@ -58,6 +61,7 @@ def report(
     from feddg_bench.reporting.frames import as_csv_rows
     from feddg_bench.reporting.report import FORMATS, Report
     from feddg_bench.reporting.suites import load_suites
+    from feddg_bench.reporting.suites.layout import complete_suites
 
     format = format.lower()
     if format not in FORMATS:
@@ -65,7 +69,7 @@ def report(
     if history and format not in ("text", "csv"):
         raise InputError(f"--history is printed as CSV, not as {format}.")
     groups = _groups(results, dataset, methods, targets, seeds, where, select)
-    made = Report(groups, baseline, load_suites(suite) if suite else [])
+    made = Report(groups, baseline, load_suites(suite) if suite else complete_suites(groups))
     print(
         as_csv_rows(groups, history=True) if history else made.printed(format, colour=sys.stdout.isatty()),
         end="",

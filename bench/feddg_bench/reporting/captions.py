@@ -1,8 +1,6 @@
-"""What a reader must know beside the numbers, and the commands that fill a table's gaps."""
+"""What a reader must know beside the numbers."""
 
-import shlex
-from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from feddg_bench.errors import some
@@ -29,8 +27,10 @@ def seeds_text(rows: Sequence[Row]) -> str:
     seeds = sorted({seed for row in rows for seed in row.seeds})
     if len(seeds) == 1:
         return f"One seed ({seeds[0]}), so no error bars."
-    uneven = "; not every row has all of them" if any(row.seeds != seeds for row in rows) else ""
-    return f"Mean ± sample SD over seeds {some(seeds, 12)}{uneven}."
+    uneven = any(row.seeds != seeds for row in rows)
+    return f"Mean ± sample SD over seeds {some(seeds, 12)}." + uneven * (
+        " Not every recipe has all of them: a cell with no ± has one, and bold compares equal seeds only."
+    )
 
 
 def protocol_text(group: Group) -> str:
@@ -108,56 +108,3 @@ def gap_notes(group: Group, rows: Sequence[Row]) -> list[str]:
         if notes
         else []
     )
-
-
-def fill_commands(group: Group, rows: Sequence[Row]) -> list[str]:
-    commands = []
-    for row in rows:
-        seeds_by_target, targets_by_seeds = defaultdict(list), defaultdict(list)
-        for target, seed in group.gaps(row):
-            seeds_by_target[target].append(seed)
-        for target, seeds in seeds_by_target.items():
-            targets_by_seeds[tuple(seeds)].append(target)
-        for same_seeds, targets in targets_by_seeds.items():
-            commands.append(
-                _command(["run", "--methods", row.spec.recipe(row.stage)], group, row, targets, same_seeds)
-            )
-    return commands
-
-
-def reproduce_command(group: Group, suite: str) -> str:
-    return _command(["reproduce", suite], group, group.rows[0], group.targets, group.rows[0].seeds)
-
-
-def _command(
-    start: Sequence[str], group: Group, like: Row, targets: Sequence[str], seeds: Sequence[int]
-) -> str:
-    folders = [entry.folder for entry in like.entries.values()]
-    plan = next(filter(None, (folder.plan() for folder in folders)), None)
-    arguments = plan.arguments if plan else _arguments(group, changes(group, group.spec.preset))
-    if start[0] == "reproduce":  # A suite sets the clients itself.
-        own = {
-            i + shift
-            for i, word in enumerate(arguments)
-            if word.startswith("clients_per_")
-            for shift in (-1, 0)
-        }
-        arguments = [word for i, word in enumerate(arguments) if i not in own]
-    where = [
-        "--targets",
-        ",".join(targets),
-        "--seeds",
-        ",".join(map(str, seeds)),
-        "--results",
-        str(folders[0].path.parent),
-    ]
-    return shlex.join(["bench", *start, *arguments, *where])
-
-
-def _arguments(group: Group, changed: Mapping[str, Any]) -> list[str]:
-    """From a record alone, which knows no local paths."""
-    arguments = ["--dataset", group.data.name, "--preset", group.spec.preset]
-    for name, value in changed.items():
-        if not (name.startswith("local_") and value is None):
-            arguments += ["--set", f"{name}={'FILE' if name == 'weights' else as_text(value)}"]
-    return arguments + (["--skip-unreadable"] if group.data.skipped else [])

@@ -7,33 +7,14 @@ from feddg_bench.reporting.render import csv_text
 from feddg_bench.reporting.results import Entry, Group, Row
 
 RUN_COLUMNS = (
-    *(
-        "dataset",
-        "recipe",
-        "target",
-        "seed",
-        "round",
-        "accuracy",
-        "model_sha256",
-        "source_val",
-        "selection",
-        "state",
-    ),
-    *("bytes_up", "bytes_down", "steps", "seconds", "preset", "protocol", "run", "caveat"),
-)
+    "dataset", "recipe", "target", "seed", "round", "accuracy", "model_sha256", "source_val", "selection",
+    "state", "bytes_up", "bytes_down", "steps", "seconds", "preset", "protocol", "run", "caveat",
+)  # fmt: skip
 HISTORY_COLUMNS = (
-    *("dataset", "recipe", "target", "seed", "round", "client", "weight", "local_loss", "global_loss"),
-    *(
-        "local_accuracy",
-        "global_accuracy",
-        "source_val",
-        "target_accuracy",
-        "preset",
-        "protocol",
-        "run",
-        "caveat",
-    ),
-)
+    "dataset", "recipe", "target", "seed", "round", "client", "weight", "local_loss", "global_loss",
+    "local_accuracy", "global_accuracy", "source_val", "target_accuracy", "preset", "protocol", "run",
+    "caveat",
+)  # fmt: skip
 
 
 def _each(groups: Sequence[Group]) -> Iterator[tuple[Group, Row, Entry | None, dict[str, Any]]]:

@@ -94,10 +94,7 @@ def _styles(rows: Sequence[Row]) -> list[dict[str, Any]]:
     weightings = list(dict.fromkeys(row.spec.weighting.id for row in rows))
     styles: list[dict[str, Any]] = []
     for row in rows:
-        m, w = (
-            methods.index(row.family),
-            weightings.index(row.spec.weighting.id),
-        )
+        m, w = methods.index(row.family), weightings.index(row.spec.weighting.id)
         colour = COLOURS[len(styles) if len(rows) <= len(COLOURS) else m % len(COLOURS)]
         face = {
             "markerfacecolor": colour,

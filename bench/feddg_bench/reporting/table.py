@@ -36,17 +36,15 @@ def cells(*texts: object) -> list[Cell]:
     return [Cell(str(text)) for text in texts]
 
 
-def summary(values: Collection[float], expected: int, absent: str = "missing", digits: int = 2) -> Cell:
+def summary(values: Collection[float], expected: int, absent: str = "missing") -> Cell:
     """Mean ± sample SD. A cell that lacks some of its seeds says so, and can't be the best."""
     if not values:
         return Cell(absent)
     mean = statistics.fmean(values)
     spread = (sum((value - mean) ** 2 for value in values) / max(1, len(values) - 1)) ** 0.5
-    text = f"{mean:.{digits}f}" + (f" ± {spread:.{digits}f}" if len(values) > 1 else "")
+    text = f"{mean:.2f}" + (f" ± {spread:.2f}" if len(values) > 1 else "")
     return (
-        Cell(text, round(mean, digits))
-        if len(values) == expected
-        else Cell(f"{text} ({len(values)}/{expected})")
+        Cell(text, round(mean, 2)) if len(values) == expected else Cell(f"{text} ({len(values)}/{expected})")
     )
 
 

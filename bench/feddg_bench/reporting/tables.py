@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from statistics import fmean
 
 from feddg_bench.reporting import captions
+from feddg_bench.reporting.commands import fill_commands
 from feddg_bench.reporting.comparisons import Comparison
 from feddg_bench.reporting.results import Group, Row
 from feddg_bench.reporting.statistics import Gain
@@ -48,10 +49,11 @@ def accuracy_table(group: Group) -> Table:
     ]
     # Stages see the target's images, so they compete only with each other.
     for staged in (False, True):
+        peers = [(line, row) for line, row in zip(body, rows, strict=True) if bool(row.stage) == staged]
+        # A row on other seeds could win by luck alone.
+        seeds = max((row.seeds for _, row in peers), key=len, default=[])
         for column in range(1, len(header)):
-            embolden(
-                [line[column] for line, row in zip(body, rows, strict=True) if bool(row.stage) == staged]
-            )
+            embolden([line[column] for line, row in peers if row.seeds == seeds])
 
     header.append("Source val")
     for line, row in zip(body, rows, strict=True):
@@ -74,7 +76,7 @@ def accuracy_table(group: Group) -> Table:
         "l".ljust(len(header), "r"),
         rules={index for index in range(1, len(rows)) if families[index] != families[index - 1]},
         notes=captions.row_notes(rows) + captions.gap_notes(group, rows),
-        commands=captions.fill_commands(group, rows),
+        commands=fill_commands(group, rows),
     )
 
 
@@ -86,17 +88,15 @@ def interval_text(gain: Gain) -> str:
     return f"[{gain.interval[0]:+.2f}, {gain.interval[1]:+.2f}]" if gain.interval else "–"
 
 
+def _p_text(p: float | None) -> str:
+    return "–" if p is None else "<0.001" if p < 0.001 else f"{p:.3f}"
+
+
 def gains_table(group: Group, comparisons: Sequence[Comparison]) -> Table:
     by_target = comparisons[0].target is not None
     body = []
     for each in comparisons:
-        p = (
-            "–"
-            if each.corrected_p is None
-            else "<0.001"
-            if each.corrected_p < 0.001
-            else f"{each.corrected_p:.3f}"
-        )
+        p = _p_text(each.corrected_p)
         numbers = f"{each.gain.mean:+.2f}", interval_text(each.gain), f"{each.gain.wins}/{each.gain.pairs}", p
         target = [group.letter(each.target)] if each.target else []
         body.append([name_cell(each.row), name_cell(each.base), *cells(*target, *numbers, each.verdict)])

@@ -1,13 +1,15 @@
 """A suite's tables in their printed shape."""
 
+import contextlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from feddg_bench.errors import InputError
 from feddg_bench.reporting import captions
+from feddg_bench.reporting.commands import fill_commands, reproduce_command
 from feddg_bench.reporting.filters import is_recipe, same_value
 from feddg_bench.reporting.results import Group, Row
-from feddg_bench.reporting.suites import Block, Item, Suite
+from feddg_bench.reporting.suites import Block, Item, Suite, load_suites
 from feddg_bench.reporting.table import Cell, Table, embolden
 from feddg_bench.reporting.tables import average_heading, score_cell
 
@@ -27,7 +29,8 @@ class Slot:
             score_cell(self.group, row, target) if self.group and row else Cell("missing")
             for row in self.rows
         ]
-        embolden(pair)
+        if len({tuple(row.seeds) for row in self.rows if row}) == 1:
+            embolden(pair)
         return pair
 
     @property
@@ -47,6 +50,16 @@ def fill(suite: Suite, groups: Sequence[Group]) -> list[Slot]:
         for block in suite.blocks
         for slot in _fill_block(suite, block, dataset, groups)
     ]
+
+
+def complete_suites(groups: Sequence[Group]) -> list[Suite]:
+    """The built-in suites that have each of their recipes among these runs, under one protocol."""
+    complete = []
+    for suite in load_suites("all"):
+        with contextlib.suppress(InputError):
+            if all(None not in slot.rows for slot in fill(suite, groups)):
+                complete.append(suite)
+    return complete
 
 
 def _fill_block(suite: Suite, block: Block, dataset: str, groups: Sequence[Group]) -> Iterator[Slot]:
@@ -125,11 +138,20 @@ def suite_table(suite: Suite, slots: Sequence[Slot], groups: Sequence[Group]) ->
             for recipe, row in zip(suite.recipes(slot.item, slot.dataset), slot.rows, strict=True):
                 if row and not is_recipe(recipe, row.spec, row.stage):
                     table.notes.append(f"{place}: {recipe} ran as {row.label}.")
-            table.commands += captions.fill_commands(slot.group, present)
+            table.commands += fill_commands(slot.group, present)
         if None in slot.rows:
-            table.commands.append(captions.reproduce_command(samples[slot.dataset], suite.source))
+            table.commands.append(_command(suite, by_dataset[slot.dataset], samples[slot.dataset]))
     table.notes, table.commands = list(dict.fromkeys(table.notes)), list(dict.fromkeys(table.commands))
     return table
+
+
+def _command(suite: Suite, slots: Sequence[Slot], sample: Group) -> str:
+    """With the settings that the user chose for the stored runs, and none that a block chose."""
+    supplied = {name for block in suite.blocks for name in block.settings}
+    own = [(slot.block.presets.get(sample.spec.preset, {}), slot.group) for slot in slots if slot.group]
+    defaults, group = min(own, key=lambda pair: len(pair[0]), default=({}, sample))
+    supplied |= {name for name, value in defaults.items() if same_value(group.spec.settings.get(name), value)}
+    return reproduce_command(group, suite.source, supplied)
 
 
 def _averages(
