@@ -96,6 +96,11 @@ def test_run_prints_a_table_and_writes_reports(bench, tiny):
     assert [float(row["weight"]) for row in history[:3]] == [15 / 72, 24 / 72, 33 / 72]
 
 
+def test_a_setting_that_no_recipe_uses_is_pointed_out(bench, tiny, no_plots):
+    arguments = [*flags(tiny, rounds=1, **{"ga.step": 0.1}), "--targets", "d", "--seeds", "0"]
+    assert "No recipe uses ga" in bench("run", "--methods", "fedavg", *arguments).err
+
+
 def test_the_demo_ends_by_saying_how_to_run_pacs(bench, no_plots):
     result = bench("run", "--methods", "fedsr", "--set", "rounds=1", "--seeds", "0", "--targets", "neon")
     assert result.err.endswith("bench data download pacs\n  bench run --methods fedsr --dataset pacs\n")

@@ -198,6 +198,11 @@ def test_a_manifest_equals_the_folder(tiny, files, spell):
     )
 
 
+def test_the_padding_that_a_crash_leaves_is_no_row():
+    Path("padded.csv").write_text("path,domain,label\na.png,photo,dog\n\0\0\0\0")
+    assert [row[1:4] for row in parse_manifest(Path("padded.csv"))] == [("a.png", "photo", "dog")]
+
+
 def test_a_manifests_split_is_honoured(files):
     splits = ["train", "Train", "validation", "test"]
     found = load(

@@ -20,7 +20,7 @@ from feddg_bench.registry import Registry
 from feddg_bench.reporting.results import Entry
 from feddg_bench.schema import Record, RunSpec
 from feddg_bench.store.checkpoint import read_model
-from feddg_bench.tensors import Tensors, digest, to_bytes
+from feddg_bench.tensors import Tensors, digest, lies_under, to_bytes
 from feddg_bench.training.backbones import normalization
 from feddg_bench.training.workbench import build_models, settings_of, to_device
 
@@ -116,9 +116,7 @@ def restore(spec: RunSpec, state: Tensors, registry: Registry) -> Network:
         absent, extra = model.load_state_dict(state, strict=False)
     except RuntimeError as error:
         raise InputError(f"The stored model doesn't fit {spec.method.name} as it is now: {error}") from error
-    if misfits := extra + [
-        name for name in absent if not f"{name}.".startswith(tuple(f"{p}." for p in method.local))
-    ]:
+    if misfits := extra + [name for name in absent if not any(lies_under(name, p) for p in method.local)]:
         raise InputError(f"The stored model doesn't fit {spec.method.name} as it is now: {some(misfits)}.")
     to_device(model, torch.device("cpu"))
     return model.eval()

@@ -51,7 +51,7 @@ def sample(data: Path | None, folder: Path, images: int) -> list[str]:
 
 
 def harness(images: Path, rounds: int, targets: list[str], precision: str) -> list[object]:
-    flags = "--methods=stopwatch --preset=paper --seeds=0 --device=cpu --cache=cache".split()
+    flags = ["--methods=stopwatch", "--preset=paper", "--seeds=0", "--device=cpu", "--cache=cache"]
     flags += [f"--plugin={HERE / 'stopwatch.py'}", f"--dataset={images}", f"--targets={','.join(targets)}"]
     settings = f"rounds={rounds} local_epochs=1 pretrained=false track_target=false precision={precision}"
     return ["-m", "feddg_bench", "run", *flags, *(f"--set={setting}" for setting in settings.split())]

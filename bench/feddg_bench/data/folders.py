@@ -40,7 +40,7 @@ def locate(known: KnownSet, start: Path) -> Path | None:
 
 
 def read_tree(root: Path, known: KnownSet | None = None) -> Listing:
-    listing = Listing(root.name, root, [], known)
+    listing = Listing(root.name, root, [], known, from_folders=True)
     ignored = [
         entry.path for entry in entries(root) if not entry.is_dir() and _has_image_extension(entry.name)
     ]

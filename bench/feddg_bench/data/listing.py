@@ -29,6 +29,7 @@ class Listing:
     location: Path
     items: list[Item]
     known: KnownSet | None = None
+    from_folders: bool = False
     split_origin: str = "given"
     """Where the items' splits come from, if they have any."""
     warnings: list[str] = field(default_factory=list)

@@ -39,12 +39,11 @@ def list_images(dataset: str, data: Path | None, cache: Path) -> Listing:
     _unify_spellings(listing, known)
     if known:
         listing.name, listing.known = known.name, known
-        in_folders = not any(item.shown_as for item in listing.items)
-        if in_folders:
+        if listing.from_folders:
             # Folders such as Dassl's train/ and val/ are one tool's split, not the set's own.
             for item in listing.items:
                 item.split = None
-        if in_folders or all(item.name and item.split != "val" for item in listing.items):
+        if listing.from_folders or all(item.name and item.split != "val" for item in listing.items):
             apply_official_lists(listing, known)
     domains = sorted({item.domain for item in listing.items})
     if len(domains) < 2:

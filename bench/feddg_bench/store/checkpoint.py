@@ -39,7 +39,7 @@ class Checkpoint:
             documents.set_aside(damage)
             if (kept := damage.path.with_name(damage.path.name + ".damaged")).exists():
                 kept.replace(folder.parent / kept.name)
-            self.discard()
+            discard(folder)
             self._state = _State()
 
     @property
@@ -82,9 +82,6 @@ class Checkpoint:
             if file.name not in wanted:
                 file.unlink(missing_ok=True)
         self.seconds += time.perf_counter() - started
-
-    def discard(self) -> None:
-        discard(self.folder)
 
     def _read(self, entry: str) -> bytes:
         name, checksum = self._state.files[entry]

@@ -21,7 +21,7 @@ from feddg_bench.method import Method
 from feddg_bench.network import Network
 from feddg_bench.schema import RunSpec
 from feddg_bench.settings import Settings
-from feddg_bench.tensors import Tensors, placed
+from feddg_bench.tensors import Tensors, lies_under, placed
 from feddg_bench.training.backbones import build_network
 from feddg_bench.training.optimizers import make_optimizer
 
@@ -85,9 +85,7 @@ class Workbench:
         self.shared: Sequence[Tensors] = ()
 
         state = self.model.state_dict()
-        local = {
-            prefix: [name for name in state if f"{name}.".startswith(f"{prefix}.")] for prefix in method.local
-        }
+        local = {prefix: [name for name in state if lies_under(name, prefix)] for prefix in method.local}
         if unmatched := [prefix for prefix, names in local.items() if not names]:
             raise InputError(f"{spec.method.name}.local names '{unmatched[0]}', which is not in the model.")
         self._local_start = placed(
