@@ -11,14 +11,18 @@ import pandas as pd
 import feddg_bench
 from feddg_bench.reporting.statistics import paired_gain
 from feddg_bench.reporting.tables import interval_text
+from feddg_bench.training.devices import choose_device, choose_precision
 
 SHORT = {"image_size": 64, "rounds": 5, "local_steps": 10}
 # Each differs from the one before in one thing.
 ARMS = {
     "torchvision's augmentation, fp32": ("torchvision", "fp32"),
     "Batched augmentation, fp32": ("fedavg", "fp32"),
-    "Batched augmentation, bf16": ("fedavg", "bf16"),
 }
+if choose_precision("auto", choose_device("auto")) == "bf16":
+    ARMS["Batched augmentation, bf16"] = ("fedavg", "bf16")
+else:
+    ARMS["Batched augmentation, bf16 with emulated convolutions"] = ("emulated", "bf16")
 
 
 def cells(scores: pd.Series, before: pd.Series | None) -> str:
@@ -34,7 +38,7 @@ def main() -> None:
     parser.add_argument("--seeds", default="0-5")
     parser.add_argument("--results", type=Path, default=Path("results/shortcuts"))
     common = vars(parser.parse_args()) | {"dataset": "pacs", "preset": "cpu", "targets": "A"}
-    common["plugins"] = Path(__file__).with_name("reference.py")
+    common["plugins"] = [Path(__file__).with_name(name) for name in ("reference.py", "emulated.py")]
 
     runs = {
         name: feddg_bench.run(recipe, settings=SHORT | {"precision": precision}, **common).set_index("seed")
