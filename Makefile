@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint
+.PHONY: demo test lint reference reference-reports
 
 demo: .venv/installed
 	$(BIN)/bench run --methods fedsr,fedsr+ga
@@ -14,6 +14,20 @@ lint: .venv/installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+REFERENCE := --dataset pacs --preset cpu --results results/reference
+
+# Trains what results/reference lacks. It can be stopped and repeated.
+reference: .venv/installed
+	$(BIN)/bench run $(REFERENCE) --seeds 0,1,2 --methods dsbn,tent,dsbn+ga,tent+ga,fedavg+uniform,fedsr,fedsr+ga
+	$(BIN)/bench reproduce table1 $(REFERENCE) --seeds 0
+	$(BIN)/bench run $(REFERENCE) --seeds 0 --methods fedprox,fedprox+ga,ga:variant=supplement,ga:variant=released
+
+# From a copy of the records alone, so that unfinished runs and local paths stay out.
+reference-reports: .venv/installed
+	rm -rf build/records reports/reference && mkdir -p build/records
+	tar cf - results/reference/*/record.json results/reference/*/stage-*.json | tar xf - -C build/records
+	cd build/records && ../../$(BIN)/bench report --results results/reference --suite all --out ../../reports/reference
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11 or later is needed: make PYTHON=python3.12")'
