@@ -103,8 +103,8 @@ def gap_notes(group: Group, rows: Sequence[Row]) -> list[str]:
         ]
         if failed:
             notes.append(f"Failed in {row.label}: {some(failed, 3, '; ')}.")
-    return (
-        [*notes, "(k/n) marks a mean over k of n seeds. An average uses only seeds that have every target."]
-        if notes
-        else []
-    )
+    if any(len(row.seeds) > 1 and group.gaps(row) for row in rows):
+        notes.append(
+            "(k/n) marks a mean over k of n seeds. An average uses only seeds that have every target."
+        )
+    return notes
