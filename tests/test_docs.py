@@ -70,6 +70,10 @@ def test_the_reproducing_page(bench, tiny, no_plots):
     assert "FedIIR (Two clients per domain)" in printed and "missing" not in printed
 
 
+def test_the_readmes_plot_exists():
+    assert (ROOT / re.search(r'<img src="(.*?)"', PAGES["README.md"].read_text())[1]).is_file()
+
+
 def test_the_methods_page_names_every_part_and_setting():
     text = PAGES["methods.md"].read_text()
     for name, part in Registry().parts.items():
