@@ -27,10 +27,12 @@ def seeds_text(rows: Sequence[Row]) -> str:
     seeds = sorted({seed for row in rows for seed in row.seeds})
     if len(seeds) == 1:
         return f"One seed ({seeds[0]}), so no error bars."
-    uneven = any(row.seeds != seeds for row in rows)
-    return f"Mean ± sample SD over seeds {some(seeds, 12)}." + uneven * (
-        " Not every recipe has all of them: a cell with no ± has one, and bold compares equal seeds only."
-    )
+    text = f"Mean ± sample SD over seeds {some(seeds, 12)}."
+    if any(row.seeds != seeds for row in rows):
+        text += (
+            " Not every recipe has all of them: a cell with no ± has one, and bold compares equal seeds only."
+        )
+    return text
 
 
 def protocol_text(group: Group) -> str:
