@@ -181,6 +181,16 @@ def test_a_resume_under_other_conditions_says_so(tiny, interrupted, logged):
     assert any("threads was 1, is 2" in line for line in logged)
 
 
+def test_a_stop_just_after_the_record_leaves_no_checkpoint_for_good(tiny):
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr("feddg_bench.training.execute.discard", lambda _: interrupt())
+        train("fedavg", tiny)
+    [checkpoint] = Path("results").glob("*/checkpoint")
+    before = outcomes("results")
+    train("fedavg", tiny)
+    assert not checkpoint.exists() and outcomes("results") == before
+
+
 def test_finished_runs_are_skipped(tiny, monkeypatch):
     first = train("fedavg", tiny)
     monkeypatch.delattr(Run, "train")

@@ -15,6 +15,7 @@ from feddg_bench.launch.progress import Monitor
 from feddg_bench.options import Resources
 from feddg_bench.reporting.results import Group, arrange, read_entries
 from feddg_bench.schema import Job, Outcome, Plan
+from feddg_bench.store.checkpoint import discard
 from feddg_bench.store.queue import live_command
 from feddg_bench.store.runs import RunFolder
 
@@ -45,6 +46,7 @@ def run_sweeps(sweeps: Sequence[Sweep], resources: Resources) -> list[Outcome]:
         )
     jobs = jobs_of(sweeps)
     pending = unfinished(jobs)
+    _discard_spent_checkpoints(jobs)
     for summary in dict.fromkeys(sweep.summary for sweep in sweeps):
         log.info(summary)
     if unused := sorted(set.intersection(*(sweep.unused for sweep in sweeps))):
@@ -69,6 +71,14 @@ def run_sweeps(sweeps: Sequence[Sweep], resources: Resources) -> list[Outcome]:
                 if outcome.state == "failed":
                     failures.append(outcome)
     return failures
+
+
+def _discard_spent_checkpoints(jobs: Sequence[Job]) -> None:
+    """A kill just after a record's write leaves one, and no worker visits that run again."""
+    for folder in (RunFolder(job.results, job.spec.id) for job in jobs):
+        if folder.checkpoint_folder.exists() and folder.is_done(stages=()):
+            with contextlib.suppress(OSError):  # A read-only store.
+                discard(folder.checkpoint_folder)
 
 
 def check_writable(folder: Path) -> None:
