@@ -71,6 +71,15 @@ def test_one_seed_has_no_error_bar(bench):
     assert "±" not in printed and "one seed can't decide" in printed
 
 
+def test_partial_means_are_explained_only_where_they_can_occur(bench):
+    store_row("fedavg", [80])
+    store("fedsr", "photo", 0, 70)
+    printed = bench("report").out
+    assert "missing" in printed and "(k/n)" not in printed
+    store("fedsr", "photo", 1, 70)
+    assert "(k/n)" in bench("report").out
+
+
 def test_a_missing_run_is_shown_and_never_averaged_over(bench):
     store_row("fedavg", [[90, 70, 70, 50]] * 3)
     store_row("fedsr", [[90, 70, 70, 10]])
