@@ -272,7 +272,7 @@ def test_compile_traces_the_backbone_and_trains_the_same_model(bench, tiny, no_p
     graphs, compile = [], torch.compile
 
     def run_as_traced(graph, _):
-        """The default backend needs a C++ compiler, and takes a minute."""
+        """The default backend needs a C++ compiler."""
         graphs.append(graph)
         return graph.forward
 
