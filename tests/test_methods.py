@@ -110,6 +110,12 @@ def test_averaging():
     assert torch.equal(average([same] * 3, [0.17, 0.31, 0.52])["w"], same["w"])
 
 
+@pytest.mark.parametrize("weights", [[2, -1], [1, float("nan")], [1, float("inf")], [0, 0]])
+def test_averaging_refuses_weights_that_give_no_mean(weights):
+    with pytest.raises(ValueError, match="finite weights ≥ 0"):
+        average([{"w": torch.ones(1)}, {"w": torch.zeros(1)}], weights)
+
+
 def test_fedprox_adds_exactly_mu_times_the_drift(rig):
     method, model, batch, client = rig("fedprox:mu=0.3")
     assert_close(gradient_of(method.loss(model, batch, client), model), plain_gradient(model, batch))

@@ -1,6 +1,7 @@
 """Named tensors: the form of everything that is sent, merged or stored."""
 
 import hashlib
+import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,8 @@ Tensors = dict[str, Tensor]
 
 def average(states: Sequence[Mapping[str, Tensor]], weights: Sequence[float]) -> Tensors:
     """The weighted mean of each tensor. Integers, such as BatchNorm's counter, take the maximum."""
+    if not (all(0 <= weight < math.inf for weight in weights) and any(weights)):
+        raise ValueError(f"average needs finite weights ≥ 0 that are not all 0, and got {list(weights)}")
     counted = [(state, weight) for state, weight in zip(states, weights, strict=True) if weight > 0]
     (first, total), *others = counted
     mean = {name: tensor.clone() for name, tensor in first.items()}
