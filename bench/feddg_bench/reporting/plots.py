@@ -239,18 +239,20 @@ def _weights_and_gaps(group: Group, row: Row, number: int) -> Plot:
 
 def _gains(group: Group, comparisons: Sequence[Comparison]) -> Plot:
     labels = [f"{short(each.row.title, 26)}\n{short(f'over {each.base.title}', 26)}" for each in comparisons]
-    figure = new_figure(0.9 + 0.16 * len(labels) * max(1 + label.count("\n") for label in labels))
+    heights = np.array([1.7 + label.count("\n") for label in labels])  # In lines of text, with a gap.
+    places = heights.cumsum() - heights / 2
+    figure = new_figure(0.9 + 0.115 * heights.sum())
     axis = figure.subplots()
     axis.axvline(0, color="#888888", lw=0.7)
-    for place, each in enumerate(comparisons):
+    for place, each in zip(places, comparisons, strict=True):
         if each.gain.interval:
             axis.plot(each.gain.interval, [place, place], color=COLOURS[0], marker="|")
         axis.plot(
             each.gain.mean, place, "o", color=COLOURS[0], fillstyle="full" if each.gain.interval else "none"
         )
-    axis.set_yticks(range(len(labels)), labels)
+    axis.set_yticks(places, labels)
     bars = "95% interval" if any(each.gain.interval for each in comparisons) else "no interval"
-    axis.set(ylim=(len(labels) - 0.5, -0.5), xlabel=f"Gain (points), {bars}")
+    axis.set(ylim=(heights.sum(), 0), xlabel=f"Gain (points), {bars}")
     caption = (
         "Paired gains with 95% Student's t intervals. An open circle has too few distinct pairs for an"
         " interval."
