@@ -15,9 +15,10 @@ lint: .venv/installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-REFERENCE := --dataset pacs --preset cpu --results results/reference
+INTO := --results results/reference
+REFERENCE := --dataset pacs --preset cpu $(INTO)
 
-# Trains what results/reference lacks. It can be stopped and repeated.
+# Trains what the store lacks. It can be stopped and repeated.
 reference: .venv/installed
 	$(BIN)/bench run $(REFERENCE) --seeds 0,1,2 --methods dsbn,tent,dsbn+ga,tent+ga,fedavg+uniform,fedsr,fedsr+ga
 	$(BIN)/bench reproduce table1 $(REFERENCE) --seeds 0
