@@ -13,7 +13,7 @@ from feddg_bench.reporting.statistics import paired_gain
 from feddg_bench.reporting.tables import interval_text
 from feddg_bench.training.devices import choose_device, choose_precision
 
-SHORT = {"image_size": 64, "rounds": 5, "local_steps": 10}
+SHORT = {"image_size": 64, "batch_size": 16, "rounds": 5, "local_steps": 10}
 # Each differs from the one before in one thing.
 ARMS = {
     "torchvision's augmentation, fp32": ("torchvision", "fp32"),
