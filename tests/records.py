@@ -42,6 +42,7 @@ def store(
     stages=(),
     results="results/runs",
     preset="paper",
+    environment=ENVIRONMENT,
     **settings,
 ):
     """`accuracy` is one number, or one for each round."""
@@ -92,7 +93,7 @@ def store(
         cost=Cost(up={"model": 2_000_000}, down={"model": 3_000_000}, steps=7),
         diagnostics={},
         initial_sha256="",
-        environments=[ENVIRONMENT],
+        environments=[environment],
     )
     folder = RunFolder(Path(results), spec.id)
     documents.write(folder.record_file, record)

@@ -8,7 +8,7 @@ import feddg_bench
 from feddg_bench.method import Score
 from feddg_bench.training.workbench import Workbench
 from helpers import flags, train, write_plugin
-from records import PACS, store, store_row
+from records import ENVIRONMENT, PACS, store, store_row
 
 
 @pytest.mark.parametrize(
@@ -223,3 +223,21 @@ def test_a_users_suite(bench, tiny, no_plots):
     assert "with uniform" in printed and "missing" not in printed and "Published" not in printed
     Path("my suite.toml").write_text(text.replace("recipe", "recipes"))
     assert "blocks.0.methods.0.recipe" in bench("reproduce", "my suite.toml", expect=2).err
+
+
+@pytest.mark.parametrize(
+    ("change", "warned"),
+    [
+        ({}, False),
+        ({"versions": {"numpy": "2"}}, False),
+        ({"device": "cuda (A100)"}, True),
+        ({"threads": 2}, True),
+        ({"precision": "bf16"}, True),
+        ({"compiled": True}, True),
+    ],
+)
+def test_the_cost_table_warns_of_seconds_from_unlike_setups(bench, no_plots, change, warned):
+    store_row("fedavg", [70])
+    store_row("fedsr", [71], environment=ENVIRONMENT.model_copy(update=change))
+    bench("report", "--out", "out")
+    assert ("don't compare their seconds" in Path("out/report.md").read_text()) == warned

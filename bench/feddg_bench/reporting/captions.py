@@ -52,6 +52,18 @@ def protocol_text(group: Group) -> str:
     )
 
 
+def seconds_text(rows: Sequence[Row]) -> str:
+    used = [environment for row in rows for record in row.records for environment in record.environments]
+    used += [entry.adapted.environment for row in rows for entry in row.entries.values() if entry.adapted]
+    places = sorted({f"{one.device} with {one.threads} thread(s)" for one in used})
+    text = f"Seconds are wall-clock, on {' and '.join(places)}."
+    if len(places) > 1 or len({(one.precision, one.compiled) for one in used}) > 1:
+        text += (
+            " The runs differ in device, threads, precision or compilation, so don't compare their seconds."
+        )
+    return text
+
+
 def selection_text(rule: str) -> str:
     return f"Selection: {RULES[rule]}."
 

@@ -143,17 +143,11 @@ def cost_table(group: Group) -> Table:
                 "; ".join(shared) or "nothing",
             ),
         ])  # fmt: skip
-    used = {
-        f"{used.device} with {used.threads} thread(s)"
-        for row in rows
-        for r in row.records
-        for used in r.environments
-    }
     return Table(
         f"{group.name}-cost",
         f"Mean cost of one run on {group.data.title}. Bytes are summed over clients and include side"
-        " channels. Steps after a plus sign train an auxiliary network. Seconds are wall-clock, on"
-        f" {' and '.join(sorted(used))}. " + captions.protocol_text(group),
+        " channels. Steps after a plus sign train an auxiliary network."
+        f" {captions.seconds_text(rows)} {captions.protocol_text(group)}",
         ["Method", "Up", "Down", "Steps", "Seconds", "Shared beyond weights and size"],
         body,
         "lrrrrl",
