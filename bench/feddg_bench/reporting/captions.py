@@ -39,9 +39,7 @@ def protocol_text(group: Group) -> str:
     data, preset = group.data, group.spec.preset
     changed = ", ".join(setting_text(*change) for change in changes(group, preset).items())
     skipped = f", {data.skipped} unreadable image(s) skipped" if data.skipped else ""
-    precisions = {
-        used.precision for row in group.rows for record in row.records for used in record.environments
-    }
+    precisions = {used.precision for row in group.rows for used in row.training_environments}
     return (
         f"Preset {preset}"
         + (f" ({_PRESET_WARNINGS[preset]})" if preset in _PRESET_WARNINGS else "")
@@ -53,7 +51,7 @@ def protocol_text(group: Group) -> str:
 
 
 def seconds_text(rows: Sequence[Row]) -> str:
-    used = [environment for row in rows for record in row.records for environment in record.environments]
+    used = [environment for row in rows for environment in row.training_environments]
     used += [entry.adapted.environment for row in rows for entry in row.entries.values() if entry.adapted]
     places = sorted({f"{one.device} with {one.threads} thread(s)" for one in used})
     text = f"Seconds are wall-clock, on {' and '.join(places)}."

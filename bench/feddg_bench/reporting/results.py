@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from feddg_bench.errors import InputError, unknown
-from feddg_bench.schema import DataSpec, PartSpec, Record, RunSpec, StageRecord
+from feddg_bench.schema import DataSpec, Environment, PartSpec, Record, RunSpec, StageRecord
 from feddg_bench.store.documents import Damaged
 from feddg_bench.store.runs import RunFolder, run_folders
 
@@ -95,6 +95,10 @@ class Row:
     @property
     def records(self) -> list[Record]:
         return [entry.record for entry in self.entries.values() if entry.done and entry.record]
+
+    @property
+    def training_environments(self) -> list[Environment]:
+        return [environment for record in self.records for environment in record.environments]
 
 
 @dataclass

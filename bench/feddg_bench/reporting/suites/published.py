@@ -111,12 +111,7 @@ def _differences(group: Group, slot: Slot) -> str:
         for name, value in captions.changes(group, "paper").items()
         if name not in (*slot.block.settings, "track_target", "precision")
     ]
-    if any(
-        used.precision != "fp32"
-        for row in group.rows
-        for record in row.records
-        for used in record.environments
-    ):
+    if any(used.precision != "fp32" for row in group.rows for used in row.training_environments):
         found.append("bf16 arithmetic (paper: fp32)")
     if group.rule != "source-val":
         found.append(f"{group.rule} selection (paper: source validation)")
