@@ -59,6 +59,8 @@ def test_the_readme_repeats_the_reports_rows():
 
 def test_the_results_page_repeats_the_report_at_batch_32(bench, files):
     section = (ROOT / "docs/results.md").read_text().split("## At batch 32")[1].split("\n## ")[0]
-    command = re.search(r"^bench (report .*)", section, re.M)[1]
-    rows = re.findall(r"^\| .*", section, re.M)
-    assert rows and set(rows) <= set(bench(*command.split(), "--format", "markdown").raw.splitlines())
+    examples = re.split(r"^bench (?=report )", section, flags=re.M)[1:]
+    assert examples
+    for example in examples:
+        command, rows = example.splitlines()[0], re.findall(r"^\| .*", example, re.M)
+        assert rows and set(rows) <= set(bench(*command.split(), "--format", "markdown").raw.splitlines())
