@@ -15,8 +15,7 @@ lint: .venv/installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-INTO := --results results/reference
-REFERENCE := --dataset pacs --preset cpu $(INTO)
+REFERENCE := --dataset pacs --preset cpu --results results/reference
 
 # Trains what the store lacks. It can be stopped and repeated.
 reference: .venv/installed

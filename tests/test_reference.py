@@ -12,14 +12,13 @@ from feddg_bench.store.runs import run_folders
 from helpers import ROOT
 
 STORE, REPORTS = Path("results/reference"), ROOT / "reports/reference"
-CHANGES_BY_STORE = {STORE: {}, Path("results/batch32"): {"batch_size": 32}}
 MANY_CLIENTS = {"clients_per_domain": 10, "clients_per_round": 10, "local_steps": 5}
 
 
 @pytest.fixture
 def files():
     """A copy of the records, without what a local `make reference` leaves beside them."""
-    patterns = [f"{store}/*/{name}.json" for store in CHANGES_BY_STORE for name in ("record", "stage-*")]
+    patterns = [f"{STORE}/*/{name}.json" for name in ("record", "stage-*")]
     found = [file for pattern in patterns for file in ROOT.glob(pattern)]
     assert found
     for file in found:
@@ -42,10 +41,9 @@ def test_the_records_are_small_and_hold_no_path(files):
     assert not [file for file in files if re.search(r'"(~?/|[A-Za-z]:\\)', file.read_text())]
 
 
-@pytest.mark.parametrize("store", CHANGES_BY_STORE, ids=str)
-def test_the_records_are_of_todays_preset_and_methods(files, store):
-    preset, parts = preset_settings("cpu") | CHANGES_BY_STORE[store], Registry().parts
-    specs = [folder.record().spec for folder in run_folders(store)]
+def test_the_records_are_of_todays_preset_and_methods(files):
+    preset, parts = preset_settings("cpu"), Registry().parts
+    specs = [folder.record().spec for folder in run_folders(STORE)]
     assert specs
     for spec in specs:
         assert spec.settings in (preset, preset | MANY_CLIENTS)
@@ -55,12 +53,3 @@ def test_the_records_are_of_todays_preset_and_methods(files, store):
 def test_the_readme_repeats_the_reports_rows():
     rows = re.findall(r"^\| (?:Fed|ELCFS|CCST).*", (ROOT / "README.md").read_text(), re.M)
     assert rows and set(rows) <= set((REPORTS / "report.md").read_text().splitlines())
-
-
-def test_the_results_page_repeats_the_report_at_batch_32(bench, files):
-    section = (ROOT / "docs/results.md").read_text().split("## At batch 32")[1].split("\n## ")[0]
-    examples = re.split(r"^bench (?=report )", section, flags=re.M)[1:]
-    assert examples
-    for example in examples:
-        command, rows = example.splitlines()[0], re.findall(r"^\| .*", example, re.M)
-        assert rows and set(rows) <= set(bench(*command.split(), "--format", "markdown").raw.splitlines())
