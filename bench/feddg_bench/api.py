@@ -65,6 +65,8 @@ def run(
 ) -> pd.DataFrame:
     """Train on this machine what isn't stored yet. Return a row per recipe, target and seed.
 
+    The arguments are the flags of `bench run`, with `settings` for `--set` and `plugins` for `--plugin`.
+    No report is written unless `reports` names a folder.
     Raises InputError before any training, and RunError after all trainings if any of them failed.
     """
     request, resources = _request(SimpleNamespace(**locals()))

@@ -43,7 +43,8 @@ Data = Annotated[
     flag("A data set's folder, or a folder of data sets. Default: $FEDDG_BENCH_DATA, else ./data.", "DIR"),
 ]
 Cache = Annotated[
-    Path | None, flag("For decoded images. Default: $FEDDG_BENCH_CACHE, else ~/.cache/feddg-bench.", "DIR")
+    Path | None,
+    flag("For decoded images and features. Default: $FEDDG_BENCH_CACHE, else ~/.cache/feddg-bench.", "DIR"),
 ]
 Results = Annotated[Path, flag("The store of runs.", "DIR")]
 Stores = Annotated[

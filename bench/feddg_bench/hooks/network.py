@@ -71,24 +71,29 @@ class Network(nn.Module):
         return self
 
     def forward(self, images: Tensor) -> Tensor:
+        """Return the logits."""
         return self.head(self.features(images))
 
     def features(self, images: Tensor) -> Tensor:
+        """Return the head's input, a vector for each image."""
         if isinstance(images, CachedImages) and self.custom_pool is None:
             return self.feature_adapter(images.features)
         return self.pool(self.feature_map(images))
 
     def feature_map(self, images: Tensor) -> Tensor:
+        """Return the backbone's output before pooling."""
         if isinstance(self.backbone, AbsentBackbone):
             raise NeedsPixels("runs the backbone itself")
         inputs = self.normalize(self.preprocess(images))
         return self._run_backbone(self.backbone, inputs.contiguous(memory_format=image_layout(inputs.device)))
 
     def pool(self, feature_map: Tensor) -> Tensor:
+        """Turn a feature map into the head's input."""
         pool = self.backbone.forward_head if self.custom_pool is None else self.custom_pool
         return self.feature_adapter(pool(feature_map))
 
     def trainable(self) -> dict[str, nn.Parameter]:
+        """Return the parameters that train, by name."""
         return {name: parameter for name, parameter in self.named_parameters() if parameter.requires_grad}
 
     def stage_names(self) -> list[str]:

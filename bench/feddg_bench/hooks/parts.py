@@ -32,6 +32,7 @@ class Part:
     title: ClassVar[str]
     """The name in LaTeX tables and plots. By default, the class's name."""
     citation: ClassVar[str] = ""
+    """Its source, which `bench list` shows."""
     shares: ClassVar[str] = ""
     """What leaves a client beyond model weights."""
     version: ClassVar[int] = 1
@@ -64,15 +65,18 @@ class Auxiliary:
     """
 
     rounds: int
+    """How many rounds it is trained for."""
 
     def build(self, model: Network, setup: Setup) -> nn.Module:
         """Make the network from the untrained classifier. Only its trainable parameters are sent."""
         raise NotImplementedError
 
     def optimizer(self, network: Any) -> Optimizer:
+        """Make the optimiser that a client trains it with. The default is Adam."""
         return torch.optim.Adam([weight for weight in network.parameters() if weight.requires_grad])
 
     def client_train(self, network: Any, client: Client) -> None:
+        """Train it in place for one client's round."""
         raise NotImplementedError
 
     def assess(self, network: Any, batches: Iterable[Batch], shared: Sequence[Tensors]) -> dict[str, float]:
@@ -151,6 +155,7 @@ class Method(Part):
         return client.data.batches()
 
     def augment(self, model: Network, batch: Batch, client: Client) -> Batch:
+        """Return the batch that a step trains on. The default applies the run's augmentation."""
         return client.data.transform(batch)
 
     def gradients(self, model: Network, batch: Batch, client: Client) -> None:
@@ -160,6 +165,7 @@ class Method(Part):
         loss.backward()
 
     def loss(self, model: Network, batch: Batch, client: Client) -> Tensor:
+        """Return the step's loss. The default is cross-entropy."""
         return F.cross_entropy(model(batch.images), batch.labels)
 
     def finish(self, model: Network, client: Client) -> Tensors:

@@ -18,6 +18,8 @@ TRAIN_LOSS = "train_loss"
 
 
 class Batch(NamedTuple):
+    """Some of a client's images."""
+
     images: Tensor
     """RGB in [0, 1], B × 3 × H × W, on the training device."""
     labels: Tensor
@@ -26,6 +28,8 @@ class Batch(NamedTuple):
 
 
 class Score(NamedTuple):
+    """A model's mean loss and accuracy on one client's images."""
+
     loss: float
     accuracy: float
     """In percent."""
@@ -124,6 +128,7 @@ class Federation:
     sizes: Tensor
     """Every client's number of training images, in float64."""
     cohort: Sequence[int]
+    """The indices of this round's participants."""
     memory: Tensors
     """Kept from round to round, on the CPU."""
     gaps: Callable[[Literal["loss", "error"]], Mapping[int, float]]

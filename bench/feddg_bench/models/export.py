@@ -87,6 +87,7 @@ class Classifier(nn.Module):
         self.network, self.classes, self.image_size = network, classes, image_size
 
     def forward(self, images: Tensor) -> Tensor:
+        """Return the logits, in the order of `classes`."""
         return self.network(images)
 
     @torch.no_grad()
