@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-slow lint reference reference-reports
+.PHONY: demo test test-slow lint docs reference reference-reports
 
 demo: .venv/installed
 	$(BIN)/bench run --methods fedsr,fedsr+ga
@@ -9,7 +9,7 @@ demo: .venv/installed
 test: .venv/installed-dev
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
-# These need a C++ compiler and Chromium, and root and the Debian packages that tests/with_slurm.sh names.
+# These need a C++ compiler, pdflatex and Chromium, and root and the Debian packages that tests/with_slurm.sh names.
 test-slow: .venv/installed-dev
 	$(BIN)/pytest -m slow --numprocesses 2 --ignore tests/sweeps/test_slurm.py
 	tests/with_slurm.sh $(BIN)/pytest -m slow tests/sweeps/test_slurm.py
@@ -19,6 +19,9 @@ lint: .venv/installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: .venv/installed
+	$(BIN)/python docs/generate.py
 
 REFERENCE := --dataset pacs --preset cpu --results results/reference
 

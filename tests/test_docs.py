@@ -2,6 +2,7 @@
 
 import dataclasses
 import re
+import runpy
 import shlex
 from pathlib import Path
 
@@ -28,9 +29,24 @@ def test_links(page):
         path = PAGES[page].parent / target if target else PAGES[page]
         assert path.exists(), target
         if anchor:
-            assert anchor in [
-                h.lower().replace(" ", "-") for h in re.findall(r"^#+ (.*)", path.read_text(), re.M)
-            ]
+            headings = re.findall(r"^#+ (.*)", path.read_text(), re.M)
+            assert anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]
+
+
+def test_the_readme_lists_every_page():
+    manual = PAGES["README.md"].read_text().partition("## Manual")[2]
+    assert set(re.findall(r"\]\(docs/(\w+\.md)\)", manual)) == PAGES.keys() - {"README.md"}
+
+
+def test_the_reference_pages_are_those_of_todays_code():
+    pages = runpy.run_path(str(ROOT / "docs/generate.py"))["pages"]()
+    for name, text in pages.items():
+        assert PAGES[name].read_text() == text, "Run `make docs`."
+    assert all(
+        f"{name}`" in pages["api.md"] or f"### {name}\n" in pages["api.md"] for name in feddg_bench.__all__
+    )
+    surface = (ROOT / "tests/public_surface.txt").read_text()
+    assert all(re.search(rf"{flag}[ `]", pages["commands.md"]) for flag in re.findall(r"--[\w-]+", surface))
 
 
 def test_the_running_page(bench, tiny):
