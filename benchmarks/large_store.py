@@ -1,9 +1,9 @@
-"""CPU time and peak memory of `bench report` on a generated store, beside another release's.
+"""CPU time and peak memory of `bench report` on a generated store.
 
-python benchmarks/large_store.py SCRATCH_FOLDER --release FOLDER [--records 12000]
+python benchmarks/large_store.py SCRATCH_FOLDER [--release FOLDER] [--records 12000]
 
-FOLDER holds the other release, as `pip install --no-deps --target FOLDER` leaves it. The store has 15
-methods with and without GA on PACS's four targets, with 40 rounds and 3 clients in a record.
+The store has 15 methods with and without GA on PACS's four targets, with 40 rounds and 3 clients in a record.
+FOLDER holds another release to compare with, as `pip install --no-deps --target FOLDER` leaves it.
 """
 
 import argparse
@@ -83,25 +83,24 @@ def measure(folder: Path, arguments: list[str], release: Path | None = None) -> 
     return usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024
 
 
-def print_line(name: str, theirs: tuple[float, float], ours: tuple[float, float]) -> None:
-    figures = " | ".join(f"{seconds:.1f} s, {megabytes:,.0f} MB" for seconds, megabytes in (theirs, ours))
-    print(f"| {name} | {figures} | {ours[0] / theirs[0]:.2f} | {ours[1] / theirs[1]:.2f} |", flush=True)
+def print_line(name: str, ours: tuple[float, float], theirs: tuple[float, float] | None) -> None:
+    cells = [f"{seconds:.1f} s, {megabytes:,.0f} MB" for seconds, megabytes in filter(None, (ours, theirs))]
+    print(f"| {name} | {' | '.join(cells)} |", flush=True)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("scratch", type=Path)
-    parser.add_argument("--release", type=Path, required=True)
+    parser.add_argument("--release", type=Path)
     parser.add_argument("--records", type=int, default=12_000)
     given = parser.parse_args()
-    print(
-        f"| At {given.records:,} records | That release | This one | Time | Memory |\n|---|--:|--:|--:|--:|"
-    )
+    releases = ["This release", *["That one"] * bool(given.release)]
+    print(f"| At {given.records:,} records | {' | '.join(releases)} |\n|---|{'--:|' * len(releases)}")
     with tempfile.TemporaryDirectory(dir=given.scratch) as scratch:
         folder = Path(scratch)
         generate(folder / "store", given.records)
         for name, arguments in COMMANDS.items():
-            theirs = measure(folder, arguments, given.release)
+            theirs = measure(folder, arguments, given.release) if given.release else None
             if not (folder / "store" / INDEX_FILE).exists():
-                print_line(f"{name}, with no index yet", theirs, measure(folder, arguments))
-            print_line(name, theirs, measure(folder, arguments))
+                print_line(f"{name}, with no index yet", measure(folder, arguments), theirs)
+            print_line(name, measure(folder, arguments), theirs)
