@@ -13,7 +13,7 @@ import feddg_bench
 from helpers import ROOT
 
 PAGE = (ROOT / "docs/tutorial.md").read_text()
-QUICKER = ["--set", "rounds=2", "--jobs", "1"]
+QUICKER = ["--set", "rounds=1", "--jobs", "1"]  # Added to the commands that train.
 
 
 def follow(bench):
@@ -47,6 +47,7 @@ def test_the_tutorial(bench, no_plots):
     }
     assert "72 training(s), of which 48 are done" in suite.err
 
+    assert "shrink" not in suite.err + Path("paper.log").read_text(errors="replace")
     pdf = subprocess.run(["pdftotext", "-layout", "paper.pdf", "-"], capture_output=True, text=True).stdout
     assert "Accuracy (%) on unseen domains." in pdf and "modest.strength" in pdf
     chosen = feddg_bench.report().dropna(subset="trial")
