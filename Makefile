@@ -9,7 +9,7 @@ demo: .venv/installed
 test: .venv/installed-dev
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
-# These need a C++ compiler, pdflatex and Chromium, and root and the Debian packages that tests/with_slurm.sh names.
+# These need a C++ compiler, pdflatex, Chromium and CLIP's weights, and root and the Debian packages that tests/with_slurm.sh names.
 test-slow: .venv/installed-dev
 	$(BIN)/pytest -m slow --numprocesses 2 --ignore tests/sweeps/test_slurm.py
 	tests/with_slurm.sh $(BIN)/pytest -m slow tests/sweeps/test_slurm.py

@@ -9,6 +9,7 @@ import pytest
 import torch
 
 from feddg_bench.cli.main import main
+from feddg_bench.testing.tiny import Sandbox
 from helpers import draw_tree
 
 hypothesis.settings.register_profile("quick", derandomize=True, max_examples=40, deadline=None, database=None)
@@ -59,6 +60,12 @@ def scratch_folder(tmp_path, monkeypatch):
 @pytest.fixture(scope="session")
 def tiny(tmp_path_factory):
     return draw_tree(tmp_path_factory.mktemp("data") / "tiny", {"a": 18, "b": 27, "c": 36, "d": 24})
+
+
+@pytest.fixture(scope="session")
+def clip(tmp_path_factory):
+    """The settings of a text head on a tiny random CLIP."""
+    return Sandbox(tmp_path_factory.mktemp("models")).clip_settings()
 
 
 @pytest.fixture

@@ -14,7 +14,7 @@ from feddg_bench.config.layers import PRESETS, preset_settings
 from feddg_bench.config.registry import Registry
 from feddg_bench.config.settings import Settings
 from feddg_bench.config.values import as_text
-from helpers import ROOT, flags, train
+from helpers import ROOT, draw_tree, flags, record_of, train
 
 PAGES = {page.name: page for page in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]}
 
@@ -58,7 +58,7 @@ def test_the_running_page(bench, tiny):
     rows = {
         row[0]: row[1:]
         for row in re.findall(
-            r"^\| `(\w+)` \|(.*?)\|(.*?)\|(.*?)\|(.*?)\|", PAGES["running.md"].read_text(), re.M
+            r"^\| `(\w+)` " + r"\|(.*?)" * len(PRESETS) + r"\|", PAGES["running.md"].read_text(), re.M
         )
     }
     assert rows.keys() == Settings.model_fields.keys()
@@ -119,3 +119,11 @@ def test_the_methods_page_names_every_part_and_setting():
 
 def test_the_public_names_load():
     assert all(getattr(feddg_bench, name) is not None for name in feddg_bench.__all__)
+
+
+def test_the_clip_page(clip):
+    Path("mine.py").write_text(blocks("clip.md", "python")[0])
+    Path("names.txt").write_text(blocks("clip.md", "text")[0])
+    data = draw_tree(Path("data"), dict.fromkeys("abd", 8), ("7", "n02123045"))
+    frame = train("textstart", data, clip, plugins="mine.py", class_names="names.txt")
+    assert record_of(frame, "textstart").spec.data.class_words == ["fire engine", "tabby cat"]

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from feddg_bench.hooks.parts import Auxiliary, Method, Stage, Weighting
     from feddg_bench.hooks.search import Search
     from feddg_bench.hooks.tensors import Tensors, average
-    from feddg_bench.hooks.views import Batch, Client, Federation, Score, Server, Setup, Update
+    from feddg_bench.hooks.views import Batch, Client, Federation, Score, Server, Setup, TextEncoder, Update
     from feddg_bench.models.export import load_model
     from feddg_bench.models.weights import read_weights
     from feddg_bench.testing.conformance import check_conformance
@@ -37,6 +37,7 @@ __all__ = [
     "Setup",
     "Stage",
     "Tensors",
+    "TextEncoder",
     "Update",
     "Weighting",
     "average",
@@ -56,7 +57,7 @@ _HOMES = {
     "hooks.parts": ("Auxiliary", "Method", "Stage", "Weighting"),
     "hooks.search": ("Search",),
     "hooks.tensors": ("Tensors", "average"),
-    "hooks.views": ("Batch", "Client", "Federation", "Score", "Server", "Setup", "Update"),
+    "hooks.views": ("Batch", "Client", "Federation", "Score", "Server", "Setup", "TextEncoder", "Update"),
     "models.export": ("load_model",),
     "models.weights": ("read_weights",),
     "testing.conformance": ("check_conformance",),

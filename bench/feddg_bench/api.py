@@ -19,7 +19,7 @@ from feddg_bench.config.request import (
     AnyPath,
     Request,
     Resources,
-    class_names,
+    kept_classes,
     names,
     paths,
     seed_list,
@@ -61,6 +61,7 @@ def run(
     val_domains: Names = (),
     split: str | None = None,
     classes: AnyPath | Iterable[str] = (),
+    class_names: AnyPath | None = None,
     select: str = "source-val",
 ) -> pd.DataFrame:
     """Train on this machine what isn't stored yet. Return a row per recipe, target and seed.
@@ -163,7 +164,8 @@ def _request(given: SimpleNamespace) -> tuple[Request, Resources]:
         until_round=given.until_round,
         keep_models=given.keep_models,
         log=names(given.log),
-        classes=class_names(given.classes),
+        classes=kept_classes(given.classes),
+        class_names=Path(given.class_names) if given.class_names else None,
     )
     return request, Resources(device=given.device, jobs=given.jobs, threads=given.threads)
 

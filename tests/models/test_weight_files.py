@@ -152,7 +152,7 @@ def test_the_hint_for_a_local_folder_loads_what_timm_loads():
     )
     theirs = timm.create_model("local-dir:my model", pretrained=True, num_classes=0)
     assert_close(fetched(hinted["weights"], hinted["backbone"]), dict(theirs.state_dict()), atol=0, rtol=0)
-    assert list(normalization(Settings(**hinted))["mean"]) == list(theirs.pretrained_cfg["mean"])
+    assert list(normalization(Settings(**hinted), None)["mean"]) == list(theirs.pretrained_cfg["mean"])
 
     config = json.loads(Path("my model/config.json").read_text())
     config["pretrained_cfg"]["mean"] = [0.1, 0.2, 0.3]

@@ -5,12 +5,13 @@ import pytest
 
 import feddg_bench
 from feddg_bench import check_conformance
+from feddg_bench.config.layers import shared_value
 from feddg_bench.config.registry import Registry, kind_of
 from helpers import ROOT, write_plugin
 
 PARTS = Registry().parts
 METHODS = [name for name, part in PARTS.items() if kind_of(part) == "method"]
-FEDERATED = [name for name in METHODS if not PARTS[name].centralized]
+FEDERATED = [name for name in METHODS if PARTS[name].trains and not PARTS[name].centralized]
 EXAMPLE = ROOT / "examples/fedcoral.py"
 
 
@@ -30,6 +31,9 @@ def test_every_registered_part_conforms(recipe):
 @pytest.mark.parametrize("name", PARTS)
 def test_a_search_space_holds_only_values_that_its_fields_take(name):
     for field, search in PARTS[name].search_space.items():
+        if field not in Registry().fields(name):
+            assert [shared_value(field, value) for value in search.values] == list(search.values)
+            continue
         usual = getattr(PARTS[name](), field)
         for value in search.values:
             value = value * usual if search.kind == "times" else value
@@ -41,7 +45,7 @@ def test_the_example_conforms_with_adam_and_augmentation():
     assert check_conformance("fedcoral+ga", plugins=EXAMPLE, settings=settings) is None
 
 
-@pytest.mark.parametrize("method", FEDERATED)
+@pytest.mark.parametrize("method", [name for name in FEDERATED if not PARTS[name].needs_text])
 def test_every_method_learns_the_demo_task(method):
     settings = {"rounds": 5, "track_target": False}
     frame = feddg_bench.run(method, targets="neon", seeds=0, jobs=1, settings=settings)

@@ -9,7 +9,6 @@ from feddg_bench.analysis.metrics import ACCURACY, METRICS, Metric
 from feddg_bench.analysis.recipes import RowKey, StoredRecipe, differing
 from feddg_bench.analysis.results import Cell, Group, Row
 from feddg_bench.analysis.selection import SOURCE_VAL, Rule
-from feddg_bench.config.layers import PRESETS, preset_settings
 from feddg_bench.config.recipe import DEFAULT_METHOD, DEFAULT_WEIGHTING
 from feddg_bench.config.settings import OPTIMIZER_SETTINGS
 from feddg_bench.errors import InputError, first_few
@@ -169,14 +168,13 @@ def _plain_label(recipe: StoredRecipe) -> str:
 
 def _tell_apart(group: Group) -> None:
     """Give the rows of a table what their labels need in order to differ."""
-    rows, preset = group.rows, group.spec.preset
-    usual = dict(preset_settings(preset)) if preset in PRESETS else {}
+    rows = group.rows
     varied = [name for name in differing([row.recipe for row in rows]) if name in OPTIMIZER_SETTINGS]
     versions = defaultdict(set)
     for row in rows:
         versions[_plain_label(row.recipe)].add(row.recipe.key._replace(optimizer=()))
     for row in rows:
-        row.telling = [name for name in varied if row.recipe.settings[name] != usual.get(name)]
+        row.telling = [name for name in varied if row.recipe.settings[name] != row.recipe.usual.get(name)]
         if len(versions[_plain_label(row.recipe)]) > 1:
             row.code = ".".join(part.id[:4] for part in row.parts if part.name != DEFAULT_WEIGHTING)
             row.code += f" space {row.recipe.tuning.digest()[:4]}" if row.recipe.tuning else ""

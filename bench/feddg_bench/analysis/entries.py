@@ -31,6 +31,8 @@ class Pick(NamedTuple):
     """The validation score that the rule went by."""
     val_domain: float | None = None
     in_domain: float | None = None
+    all_domains: float | None = None
+    """With a `test_share`: the plain mean over the target and each source's test images."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -122,12 +124,20 @@ class Entry:
                 *(model.round, self._score(scored, ACCURACY), model.source_val, model.model_sha256),
                 *(self._score(scored, metric), rule.validation(model), model.val_domain),
                 scored.scores.get(IN_DOMAIN, {}).get(metric.name),
+                self._all_domains(scored, metric),
             )
         history = self.history()
         best = rule.choose(history)
         played, accuracy = history[best], history[best].target_accuracy or 0
         digest = {model.round: model.model_sha256 for model in (summary.selected, summary.last)}.get(best)
         return Pick(best, accuracy, played.source_val, digest, accuracy, played.source_val, played.val_domain)
+
+    def _all_domains(self, scored: Scored, metric: Metric) -> float | None:
+        spec, target = self.recipe.spec, self.run.target
+        if not spec.settings.test_share:
+            return None
+        domains = [target, *([spec.source] if spec.source else spec.sources_for(target))]
+        return _mean([scored.scores.get(name, {}).get(metric.name) for name in domains])
 
     def _score(self, scored: Scored, metric: Metric) -> float:
         if metric is ACCURACY and not scored.scores:

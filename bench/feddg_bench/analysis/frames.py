@@ -197,6 +197,7 @@ def _protocol_columns(groups: Sequence[Group]) -> list[str]:
         "source": any(row.spec.source for group in groups for row in group.rows),
         "val_domain": any(group.spec.validation_domains for group in groups),
         "in_domain_test": any(group.has_in_domain_test for group in groups),
+        "all_domains": any(group.spec.settings.test_share for group in groups),
     }
     return [column for column in needed if needed[column]]
 

@@ -52,7 +52,7 @@ def gain_over(group: Group, row: Row, base: Row, target: str | None = None) -> G
 
 def compare(group: Group, baseline: str | None, targets: Sequence[str | None] = (None,)) -> list[Comparison]:
     """Compare each row with the baseline, or else with its controls. Holm's correction covers them all."""
-    pairs = _with_baseline(group, baseline) if baseline else _with_controls(group)
+    pairs = _with_baseline(group, baseline) if baseline else [*_with_untrained(group), *_with_controls(group)]
     cases = [(row, base, target) for row, base in pairs for target in targets]
     gains = [(case, gain) for case in cases if (gain := gain_over(group, *case))]
     p_values = [gain.p for _, gain in gains if gain.p is not None]
@@ -84,6 +84,13 @@ def _with_baseline(group: Group, baseline: str) -> Iterator[tuple[Row, Row]]:
     for row in group.rows:
         alike = [base for base in bases if base.recipe.key.optimizer == row.recipe.key.optimizer]
         yield from ((row, base) for base in alike or bases if base is not row)
+
+
+def _with_untrained(group: Group) -> Iterator[tuple[Row, Row]]:
+    """Pair each federated row with the untrained model, where possible under the same prompt."""
+    bases = [row for row in group.rows if not (row.spec.method.trains or row.stage)]
+    for row in group.federated if bases else []:
+        yield row, min(bases, key=lambda base: base.spec.settings.prompt != row.spec.settings.prompt)
 
 
 def _with_controls(group: Group) -> Iterator[tuple[Row, Row]]:

@@ -20,6 +20,7 @@ from feddg_bench.data.catalog import KNOWN
 from feddg_bench.data.names import key
 from feddg_bench.errors import InputError, first_few, unknown
 from feddg_bench.store.identity import PartSpec
+from feddg_bench.system.files import json_digest
 
 Item = TypeVar("Item")
 _SHORTEST_DIGEST = 4
@@ -104,13 +105,14 @@ def where_flags(recipes: Sequence[StoredRecipe]) -> list[str]:
 def setting_text(name: str, value: object) -> str:
     """Write `name=value`, with the start of a file's digest in place of the whole."""
     text = as_text(value)
-    return f"{name}={text[:15] if is_content_name(text) else text}"
+    return f"{name}={text[: text.rfind(':') + 9] if is_content_name(text) else text}"
 
 
 def _filterable(recipe: StoredRecipe) -> dict[str, Any]:
     """All that `--where` can name, but for `code`."""
     data = recipe.spec.data
     digests = {"data": data.fingerprint[:8], "split": data.split_sha256[:8]}
+    digests |= {"class_names": json_digest(data.identity[-1])[:8]} if data.class_words else {}
     return {"preset": recipe.spec.preset} | recipe.settings | digests
 
 

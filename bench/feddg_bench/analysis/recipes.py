@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from pydantic import TypeAdapter, ValidationError
 
+from feddg_bench.config.layers import PRESETS, preset_settings
 from feddg_bench.config.recipe import DEFAULT_METHOD, DEFAULT_WEIGHTING, parse
 from feddg_bench.config.request import rejoin
 from feddg_bench.config.settings import OPTIMIZER_SETTINGS, row_settings
@@ -65,6 +66,16 @@ class StoredRecipe:
         """The shared settings and the parts', named as after `--set`."""
         return self.spec.all_settings(self.stage)
 
+    @cached_property
+    def usual(self) -> dict[str, Any]:
+        """The shared settings that it has unless the user gives others: its method's, or its preset's."""
+        preset = self.spec.preset
+        return (dict(preset_settings(preset)) if preset in PRESETS else {}) | self.spec.method.defaults
+
+    def has_own_default(self, name: str) -> bool:
+        """Whether a shared setting has the value that its method brings along."""
+        return name in self.spec.method.defaults and self.settings[name] == self.usual[name]
+
     @property
     def searched(self) -> list[str]:
         """The settings that each of its runs has its own chosen value of."""
@@ -107,6 +118,8 @@ class StoredRecipe:
         stored, settings = self.settings[name], self.spec.settings
         if name == "backbone":
             typed = as_text(value).strip().lower().removeprefix("timm/")
+            if settings.has_clip:
+                return stored.lower().startswith(typed) if is_content_name(typed) else stored.lower() == typed
             return typed in (stored.lower(), stored.lower().partition(".")[0])
         if name == "clients_per_round" and stored is None:
             return same_value(None, value) or same_value(self.spec.federation_size, value)

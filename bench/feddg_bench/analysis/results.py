@@ -34,7 +34,7 @@ class Row:
     @property
     def is_reference(self) -> bool:
         """Whether it is not federated. Such a row stands beside the others, and never competes with them."""
-        return self.spec.method.centralized is not None
+        return self.spec.method.is_reference
 
     @cached_property
     def recipes(self) -> list[StoredRecipe]:
@@ -86,7 +86,7 @@ class Row:
         ]
         if self.given_title:
             titles = [self.given_title + "†" * any(part.caveat for part in self.parts)]
-        return " + ".join(titles) + " (not federated)" * self.is_reference + self.suffix
+        return " + ".join(titles) + " (not federated)" * bool(self.spec.method.centralized) + self.suffix
 
     @cached_property
     def seeds(self) -> list[int]:
@@ -196,7 +196,7 @@ class Group:
     @cached_property
     def has_in_domain_test(self) -> bool:
         picks = (pick for row in self.rows for pick in row.picks.values())
-        return self.spec.has_roles and any(pick.in_domain is not None for pick in picks)
+        return self.spec.has_in_domain_test and any(pick.in_domain is not None for pick in picks)
 
     def letter(self, domain: str) -> str:
         return self.data.letters[self.data.domains.index(domain)]

@@ -21,7 +21,9 @@ class Rule:
     reads_target: bool = False
     """Then it needs `track_target`, and gives no fair score."""
     reads_val_domain: bool = False
-    """Then it needs validation domains, and gives ties to the earlier round, as WILDS does."""
+    """Then it needs validation domains."""
+    earlier_wins: bool = False
+    """Whether a tie goes to the earlier round."""
 
     @property
     def suffix(self) -> str:
@@ -29,8 +31,8 @@ class Rule:
         return "" if self is SOURCE_VAL else f"-{self.name}"
 
     def choose(self, history: Sequence[Round]) -> int:
-        """The round of the greatest merit. Ties go to the later one, unless it reads validation domains."""
-        direction = -1 if self.reads_val_domain else 1
+        """The round of the greatest merit."""
+        direction = -1 if self.earlier_wins else 1
         return max(range(len(history)), key=lambda r: (self.merit(history[r]), direction * r))
 
     def validation(self, model: KeptModel | Round) -> float:
@@ -50,6 +52,7 @@ VAL_DOMAIN = Rule(
     lambda played: played.val_domain or 0,
     lambda run: run.by_val_domain,
     reads_val_domain=True,
+    earlier_wins=True,  # As in WILDS.
 )
 LAST = Rule("last", "the last round", lambda played: 0, lambda run: run.last)
 ORACLE = Rule(

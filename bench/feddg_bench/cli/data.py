@@ -11,7 +11,7 @@ from feddg_bench.config.request import (
     REPORTS,
     Request,
     assignments,
-    class_names,
+    kept_classes,
     names,
     seed_list,
     with_roles,
@@ -59,7 +59,7 @@ def check(
         config=config,
         settings=with_roles(assignments(set or [], "--set"), sources, val_domains, split),
         cache=cache,
-        classes=class_names(classes),
+        classes=kept_classes(classes),
     )
     found = inspect_data(request, out)
     print(

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from feddg_bench.cli import check, data, doctor, flags, store, stored, train
+from feddg_bench.cli import check, data, doctor, flags, parts, store, stored, train
 from feddg_bench.errors import InputError, RunError
 from feddg_bench.system.support import require_supported_system
 
@@ -32,7 +32,7 @@ for command in (
     stored.export,
 ):
     app.command()(command)
-app.command("list")(train.list_parts)
+app.command("list")(parts.list_parts)
 app.command()(check.check)
 app.command()(doctor.doctor)
 app.add_typer(data.app, name="data")

@@ -1,11 +1,10 @@
-"""The commands that train: `run`, `tune` and `reproduce`. And `list`, which shows what they can train."""
+"""The commands that train: `run`, `tune` and `reproduce`."""
 
 import dataclasses
 import inspect
 import logging
 import shlex
 import sys
-import textwrap
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -22,7 +21,7 @@ from feddg_bench.config.request import (
     Request,
     Resources,
     assignments,
-    class_names,
+    kept_classes,
     names,
     seed_list,
     with_roles,
@@ -46,13 +45,16 @@ class SweepFlags:
     data: flags.Data = None
     preset: Annotated[
         str | None,
-        flag("demo, cpu, paper or probe. Default: demo for digits, else paper on a GPU, else cpu.", "NAME"),
+        flag("demo, cpu, paper, probe or clip. Default: demo for digits, paper on a GPU, else cpu.", "NAME"),
     ] = None
     targets: Annotated[str, flag("Held-out domains, by name or letter. Default: each in turn.", "D1,D2")] = ""
     sources: flags.Sources = ""
     val_domains: flags.ValDomains = ""
     split: flags.Split = None
     classes: flags.Classes = ""
+    class_names: Annotated[
+        Path | None, flag("With head=text: lines of CLASS,WORDS, which name classes in prompts.", "FILE")
+    ] = None
     select: flags.Select = None
     seeds: Annotated[str, flag("Seeds, or a range such as 0-4.", "0,1,2")] = "0,1,2"
     config: Annotated[Path | None, flag("Settings that override the preset.", "FILE.toml")] = None
@@ -123,7 +125,8 @@ class SweepFlags:
             until_round=self.until_round,
             keep_models=self.keep_models.strip().lower() or "all",
             log=names(self.log.lower()),
-            classes=class_names(self.classes),
+            classes=kept_classes(self.classes),
+            class_names=self.class_names,
         )
 
     def resources(self) -> Resources:
@@ -200,7 +203,7 @@ def reproduce(
     suite: Annotated[
         str,
         typer.Argument(
-            help="table1, table2, all (those two), baselines, iclr2024, or your own suite's TOML file."
+            help="table1, table2, all (those two), baselines, iclr2024, fedclip, or your own suite's file."
         ),
     ],
     dataset: Annotated[
@@ -215,6 +218,7 @@ def reproduce(
 
     given, suites = SweepFlags(**sweep), load_suites(suite)
     custom = suites[0] if isinstance(suites[0], CustomSuite) else None
+    given = dataclasses.replace(given, preset=given.preset or (custom.preset if custom else None))
     usual = [custom.beside(name) for name in custom.datasets] if custom else []
     datasets = ([dataset] if Path(dataset).exists() else names(dataset)) if dataset else usual or ["digits"]
     suites, requests = on_datasets(suites, datasets), [given.request([], name) for name in datasets]
@@ -282,54 +286,3 @@ def _part_flags(given: SweepFlags) -> list[str]:
     return plugin_flags(given.plugin or []) + set_flags(
         {k: value for k, value in settings.items() if "." in k}
     )
-
-
-def list_parts(plugin: flags.Plugins = None, traceback: flags.Traceback = False) -> None:
-    """Show the methods, weightings and stages, with their settings, and the presets and data sets."""
-    from feddg_bench.config.layers import PRESETS, preset_settings
-    from feddg_bench.config.registry import KINDS, Registry, kind_of
-    from feddg_bench.config.values import as_text
-    from feddg_bench.data.catalog import KNOWN
-    from feddg_bench.data.readers.wilds import WILDS
-
-    def show(label: str, text: str) -> None:
-        print(
-            textwrap.fill(
-                text,
-                110,
-                initial_indent=f"  {label:<15} ",
-                subsequent_indent=" " * 18,
-                break_on_hyphens=False,
-            )
-        )
-
-    parts = Registry(plugin or []).parts
-    for kind in KINDS:
-        print(f"{kind.capitalize()}s")
-        for name in sorted(name for name, part in parts.items() if kind_of(part) == kind):
-            part = parts[name]
-            summary = (part.__doc__ or "").strip().partition("\n")[0]
-            # A dataclass with no docstring is given its signature as one.
-            show(name, part.title if not summary or summary.startswith(f"{part.__name__}(") else summary)
-            defaults = [
-                f"{f.name}={'?' if f.default is dataclasses.MISSING else as_text(f.default)}"
-                for f in dataclasses.fields(part)
-            ]
-            details = {
-                "Settings": " ".join(defaults),
-                "Search space": " ".join(part.search_space),
-                "Shares": part.shares or "nothing beyond weights",
-                "Source": part.citation,
-            }
-            for label in filter(details.get, details):
-                show("", f"{label}: {details[label]}")
-        print()
-    print("Presets")
-    for preset in PRESETS:
-        show(preset, " ".join(f"{name}={as_text(value)}" for name, value in preset_settings(preset)))
-    print("\nData sets")
-    show("digits", "embedded")
-    for known in KNOWN.values():
-        show(known.name, ", ".join(f"{domain.name} ({domain.letter})" for domain in known.domains))
-    for wilds in WILDS.values():
-        show(wilds.name, "as WILDS distributes it")

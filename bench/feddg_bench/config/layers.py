@@ -7,12 +7,12 @@ from functools import cache
 from pathlib import Path
 from typing import Any, get_type_hints
 
-from feddg_bench.config.settings import Settings
+from feddg_bench.config.settings import CLIP, Settings
 from feddg_bench.config.values import convert
 from feddg_bench.errors import InputError, unknown
 from feddg_bench.system.text import read_toml
 
-PRESETS = ("demo", "cpu", "paper", "probe")
+PRESETS = ("demo", "cpu", "paper", "probe", "clip")
 _HINTS = get_type_hints(Settings, include_extras=True)
 
 
@@ -83,6 +83,8 @@ def read_config(path: Path) -> dict[str, Any]:
             beside = path.parent / value.replace("\\", "/") if isinstance(value, str) else None
             if beside and beside.suffix and beside.is_file():
                 flat[key] = str(beside)
+            elif key == "backbone" and (folder := path.parent / str(value).removeprefix(CLIP)).is_dir():
+                flat[key] = f"{CLIP}{folder.absolute()}" if str(value).startswith(CLIP) else value
         return overlay({}, flat)
     except InputError as error:
         raise InputError(f"{path}: {error}") from error

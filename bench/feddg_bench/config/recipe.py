@@ -9,6 +9,8 @@ from feddg_bench.errors import InputError
 DEFAULT_METHOD = "fedavg"
 DEFAULT_WEIGHTING = "size"
 """What a recipe means when it names none."""
+CLIP_BASELINE = "zero-shot"
+"""The row that a table of CLIP's methods is told to have."""
 
 Parsed = dict[str, dict[str, str]]
 """Each part's name, with the settings typed after it."""

@@ -48,6 +48,8 @@ class Request:
     log: list[str] = field(default_factory=list)
     classes: list[str] = field(default_factory=list)
     """The classes to keep: their names, or the one name of a file or a named subset."""
+    class_names: Path | None = None
+    """A file that gives classes the words for their prompts."""
 
 
 @dataclass(frozen=True)
@@ -153,7 +155,7 @@ def with_roles(
     return {**settings, **roles}
 
 
-def class_names(value: AnyPath | Iterable[str]) -> list[str]:
+def kept_classes(value: AnyPath | Iterable[str]) -> list[str]:
     """Read --classes. A file's name stays whole, whatever it holds."""
     is_file = isinstance(value, PathLike) or (isinstance(value, str) and os.path.isfile(value))  # noqa: PTH113
     return [str(value)] if is_file else names(value)  # type: ignore[arg-type]

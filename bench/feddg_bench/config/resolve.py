@@ -10,7 +10,7 @@ from feddg_bench.config.recipe import DEFAULT_METHOD, DEFAULT_WEIGHTING, parse, 
 from feddg_bench.config.registry import Registry, kind_of
 from feddg_bench.config.settings import OPTIMIZER_SETTINGS, Settings
 from feddg_bench.config.values import as_text
-from feddg_bench.errors import InputError
+from feddg_bench.errors import InputError, unknown
 
 
 @dataclass(frozen=True)
@@ -85,12 +85,26 @@ def resolve(text: str, layers: Layers, registry: Registry) -> Recipe:
         chosen[kind] = _choose(name, preset, own_flags | own, registry)
         flagged, carried = flagged | optimizer_flags, carried | optimizer
 
-    shared = layers.settings()
-    optimizer = {key: value for key, value in (flagged | carried).items() if value != getattr(shared, key)}
-    for key, value in optimizer.items():
-        # On the first part that won't read it as a field of its own.
-        next(c for c in chosen.values() if key not in registry.fields(c.name)).shown[key] = value
+    shared, method_defaults = layers.settings(), default_settings(chosen["method"].part)
+    given = {key: getattr(shared, key) for key in method_defaults.keys() & layers.changes.keys()}
+    wanted = method_defaults | given | flagged | carried
+    for key, value in wanted.items():
+        if value != method_defaults.get(key, getattr(shared, key)):
+            # On the first part that won't read it as a field of its own.
+            next(c for c in chosen.values() if key not in registry.fields(c.name)).shown[key] = value
+    optimizer = {key: value for key, value in wanted.items() if value != getattr(shared, key)}
     return Recipe(chosen["method"], chosen["weighting"], chosen.get("stage"), optimizer)
+
+
+def default_settings(part: object) -> dict[str, Any]:
+    """Check and convert the shared settings for which a method has defaults of its own."""
+    declared, where = getattr(part, "default_settings", {}), f"{type(part).__name__}.default_settings"
+    try:
+        if strangers := [key for key in declared if key not in OPTIMIZER_SETTINGS]:
+            raise unknown("setting that a row may have for itself:", strangers[0], OPTIMIZER_SETTINGS)
+        return {key: shared_value(key, value) for key, value in declared.items()}
+    except InputError as error:
+        raise InputError(f"{where}: {error}") from error
 
 
 def _addressed(values: Mapping[str, Any], part: str) -> dict[str, Any]:

@@ -4,14 +4,22 @@ import math
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
 
 MAX_CLIENTS = 10_000
+CLIP = "clip:"
+"""What the name of a CLIP backbone starts with."""
 
 
 def _layer_names(value: object) -> object:
     """Put them in one order, so that the order in which they were typed changes no id."""
     return sorted({str(name).strip() for name in value} - {""}) if isinstance(value, list | tuple) else value
+
+
+def _with_one_gap(prompt: str) -> str:
+    if prompt.count("{}") != 1:
+        raise ValueError("it needs {} once, where the class's name goes")
+    return " ".join(prompt.split())
 
 
 class Settings(BaseModel):
@@ -23,7 +31,7 @@ class Settings(BaseModel):
     local_epochs: Annotated[int, Field(ge=1, le=1000)] | None = 5
     local_steps: Annotated[int, Field(ge=1, le=1_000_000)] | None = None
     batch_size: Annotated[int, Field(ge=2)] = 16
-    optimizer: Literal["sgd", "adamw"] = "sgd"
+    optimizer: Literal["sgd", "adamw", "adam"] = "sgd"
     lr: Annotated[float, Field(gt=0)] = 1e-3
     head_lr_factor: Annotated[float, Field(gt=0)] = 1.0
     momentum: Annotated[float, Field(ge=0, lt=1)] = 0.9
@@ -53,6 +61,20 @@ class Settings(BaseModel):
     sources: tuple[str, ...] = ()
     val_domains: tuple[str, ...] = ()
     fixed_split: bool = False
+    head: Literal["linear", "text"] = "linear"
+    prompt: Annotated[str, AfterValidator(_with_one_gap)] = "a photo of a {}."
+    beta1: Annotated[float, Field(ge=0, lt=1)] = 0.9
+    beta2: Annotated[float, Field(ge=0, lt=1)] = 0.999
+    eps: Annotated[float, Field(gt=0)] = 1e-8
+    last_batch: Literal["drop", "keep"] = "drop"
+    val_share: Annotated[float, Field(gt=0, lt=1)] | None = None
+    test_share: Annotated[float, Field(ge=0, lt=1)] = 0.0
+    val_mean: Literal["by_size", "equal"] = "by_size"
+    val_ties: Literal["later", "earlier"] = "later"
+
+    @property
+    def has_clip(self) -> bool:
+        return self.backbone.lower().startswith(CLIP)
 
     def learning_rate(self, round: int) -> float:
         """The scheduled rate of a round. `step` gives a tenth of `lr` in the last fifth of the rounds."""
@@ -63,7 +85,7 @@ class Settings(BaseModel):
 
 OPTIMIZER_SETTINGS = (
     "optimizer", "lr", "lr_schedule", "head_lr_factor", "momentum", "weight_decay", "reset_optimizer",
-    "batch_size", "lora_rank",
+    "batch_size", "lora_rank", "beta1", "beta2", "eps", "prompt",
 )  # fmt: skip
 """A recipe may carry these, and they may differ between the rows of a table."""
 
@@ -90,3 +112,8 @@ def table_settings(settings: Settings) -> dict[str, Any]:
     """The settings that all rows of a table share. Tracking the target changes no training."""
     free = {*row_settings(settings), "track_target"}
     return {name: value for name, value in as_stored(settings).items() if name not in free}
+
+
+def batches_per_epoch(settings: Settings, images: int, size: int) -> int:
+    """Count an epoch's batches. A last batch of one image is always dropped, as BatchNorm needs two."""
+    return max(1, images // size + (settings.last_batch == "keep" and images % size > 1))

@@ -27,7 +27,8 @@ def shared_space(settings: Settings) -> Space:
     """The optimiser's settings that every row searches."""
     rates = {"all": Search.times(0.2, 6), "lora": Search.log(3e-5, 3e-3)}
     space = {"lr": rates.get(settings.train, Search.log(1e-4, 1e-2)), "weight_decay": Search.log(1e-6, 1e-2)}
-    if settings.train != "head":  # There it would be a second learning rate for the same weights.
+    # Otherwise it would be a second learning rate for the same weights, or one for none.
+    if settings.train != "head" and settings.head == "linear":
         space["head_lr_factor"] = Search.choice(1, 3, 10)
     if not settings.local_steps:  # There it would change the budget.
         space["batch_size"] = Search.log(8, 45)

@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 from pydantic import TypeAdapter, ValidationError
 from pydantic_core import to_jsonable_python
 
+from feddg_bench.config.settings import CLIP
 from feddg_bench.errors import InputError, missing, unknown
 from feddg_bench.system.files import file_digest
 
@@ -30,7 +31,8 @@ def convert(name: str, value: object, annotation: Any) -> Any:
     try:
         result = TypeAdapter(annotation).validate_python(value)
     except ValidationError as error:
-        raise InputError(f"Bad setting {name}={given}: {error.errors()[0]['msg'].lower()}.") from None
+        problem = error.errors()[0]["msg"].lower().removeprefix("value error, ")
+        raise InputError(f"Bad setting {name}={given}: {problem}.") from None
     if isinstance(value, bool) and not isinstance(result, bool):
         raise InputError(f"Bad setting {name}={given}: it takes a number.")
     numbers = result if isinstance(result, list | tuple) else [result]
@@ -81,7 +83,7 @@ def content_name(path: Path) -> str:
 
 
 def is_content_name(value: object) -> bool:
-    return str(value).startswith("sha256:")
+    return str(value).startswith(("sha256:", f"{CLIP}sha256:"))
 
 
 def portable(values: Mapping[str, Any]) -> dict[str, Any]:

@@ -12,6 +12,8 @@ class DataFiles(Frozen):
     """The decoded images. None when they are read from their own files."""
     side: int
     """Their width and height."""
+    cropped: bool = False
+    """Whether they are the images' central squares."""
 
 
 class FeatureFiles(Frozen):

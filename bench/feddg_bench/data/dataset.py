@@ -3,9 +3,10 @@
 import hashlib
 import io
 import logging
+import math
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -40,7 +41,7 @@ class Dataset:
     notes: list[str]
 
 
-def prepare(listing: Listing, side: int, cache: Path) -> Dataset:
+def prepare(listing: Listing, side: int, cache: Path, cropped: bool = False) -> Dataset:
     """Decode and split the images. Unreadable ones are named and left out, for the caller to judge."""
     domains = domains_of(listing)
     unreadable = fill_digests(listing.items, listing.location, cache)
@@ -49,7 +50,7 @@ def prepare(listing: Listing, side: int, cache: Path) -> Dataset:
         raise InputError(
             f"None of the images exists, such as {listing.items[0]}. --data can name their folder."
         )
-    pixels = cached_pixels(found, side, cache)
+    pixels = cached_pixels(found, side, cache, cropped)
     unreadable += [(item, pixels.errors[item.digest]) for item in found if item.digest in pixels.errors]
 
     keys = {name: key(name) for name in {item.domain for item in found} | {item.label for item in found}}
@@ -98,11 +99,39 @@ def prepare(listing: Listing, side: int, cache: Path) -> Dataset:
     return Dataset(spec, items, pixels, reasons, warnings, listing.notes)
 
 
+def prepare_under(listing: Listing, settings: Settings, cache: Path) -> Dataset:
+    """Prepare the images as a backbone takes them, and with the split that the settings ask for."""
+    dataset = prepare(listing, settings.image_size, cache, settings.has_clip)
+    if not settings.val_share:
+        return dataset
+    shares = [settings.val_share, settings.test_share]
+    for domain in dataset.spec.domains:
+        _cut([item for item in dataset.items if item.domain == domain], *shares)
+    percents = "/".join(f"{100 * share:.10g}" for share in (1 - sum(shares), *shares) if share)
+    split = {
+        "split": f"seeded {percents}",
+        "split_sha256": json_digest([[key(domain) for domain in dataset.spec.domains], shares]),
+    }
+    return replace(dataset, spec=dataset.spec.model_copy(update=split), notes=[])
+
+
+def _cut(items: Sequence[Item], val_share: float, test_share: float) -> None:
+    """Give a domain's splits their sizes, rounded down but for training's. A run's seed deals them again."""
+    val, test = (math.floor(round(share * len(items), 6)) for share in (val_share, test_share))
+    if not val or (test_share and not test):
+        raise InputError(
+            f"{items[0].domain} has {len(items)} image(s), so {'test_share' if val else 'val_share'} takes"
+            " none of them. Raise it."
+        )
+    for place, item in enumerate(sorted(items, key=lambda item: item.digest)):
+        item.split = "val" if place < val else "test" if place < val + test else "train"
+
+
 def prepare_for_training(
     listing: Listing, targets: Sequence[str], settings: Settings, cache: Path, skip_unreadable: bool
 ) -> Dataset:
     """Prepare the images, print the warnings, and refuse data that these targets can't be scored on."""
-    dataset = prepare(listing, settings.image_size, cache)
+    dataset = prepare_under(listing, settings, cache)
     if dataset.unreadable:
         named = f"{len(dataset.unreadable)} image(s) can't be read:\n  " + first_few(
             dataset.unreadable, 10, "\n  "
@@ -176,4 +205,4 @@ def save_for_workers(dataset: Dataset, side: int, cache: Path) -> DataFiles:
     name = json_digest([hashlib.sha256(column).hexdigest() for column in columns.values()])
     table = cache / "tables" / f"{name[:24]}.npz"
     write_atomically(table, content.getvalue())
-    return DataFiles(table=table, pixels=pixels.file, side=side)
+    return DataFiles(table=table, pixels=pixels.file, side=side, cropped=pixels.cropped)

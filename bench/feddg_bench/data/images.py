@@ -41,8 +41,11 @@ def looks_like_image(path: str) -> bool:
         return True
 
 
-def decode(content: bytes, side: int) -> tuple[np.ndarray, tuple[int, int]]:
-    """Return RGB pixels resized to side × side, and the upright image's width and height."""
+def decode(content: bytes, side: int, cropped: bool = False) -> tuple[np.ndarray, tuple[int, int]]:
+    """Return RGB pixels resized to side × side, and the width and height of what they show.
+
+    That is the whole upright image, or if `cropped` its central square.
+    """
     try:
         with Image.open(io.BytesIO(content), formats=_READABLE) as stored:
             if stored.width * stored.height > MAX_PIXELS:
@@ -50,6 +53,8 @@ def decode(content: bytes, side: int) -> tuple[np.ndarray, tuple[int, int]]:
             stored.load()
             ImageOps.exif_transpose(stored, in_place=True)
             image = _to_rgb(stored)
+            if cropped:
+                return np.asarray(_central_square(image, side)), (min(image.size), min(image.size))
             return np.asarray(image.resize((side, side), Image.Resampling.BILINEAR)), image.size
     except Image.DecompressionBombError:
         raise UnreadableImage(f"it has more than {MAX_PIXELS:,} pixels") from None
@@ -59,6 +64,15 @@ def decode(content: bytes, side: int) -> tuple[np.ndarray, tuple[int, int]]:
         ) from None
     except Exception as error:  # Pillow's decoders raise many kinds.
         raise UnreadableImage(str(error) or type(error).__name__) from error
+
+
+def _central_square(image: Image.Image, side: int) -> Image.Image:
+    """CLIP's input: the short side resized with bicubic, and a centre crop, rounded as torchvision does."""
+    width, height = (int(side * length / min(image.size)) for length in image.size)
+    if width * height > MAX_PIXELS:
+        raise ValueError(f"it is too long a strip: resized, it would have more than {MAX_PIXELS:,} pixels")
+    left, top = round((width - side) / 2), round((height - side) / 2)
+    return image.resize((width, height), Image.Resampling.BICUBIC).crop((left, top, left + side, top + side))
 
 
 def _to_rgb(image: Image.Image) -> Image.Image:

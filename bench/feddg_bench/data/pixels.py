@@ -38,12 +38,14 @@ class Pixels:
     """Each row's CRC-32."""
     errors: dict[str, str]
     """Why a file can't be decoded, by its digest."""
+    cropped: bool
 
 
-def cached_pixels(items: Sequence[Item], side: int, cache: Path) -> Pixels:
+def cached_pixels(items: Sequence[Item], side: int, cache: Path, cropped: bool = False) -> Pixels:
     """Return the items' pixels, which are decoded unless the cache holds them undamaged."""
     paths = dict(sorted((item.digest, item.path) for item in items))
-    file = cache / "pixels" / f"{json_digest([_DECODER_VERSION, list(paths)])[:24]}-{side}.u8"
+    name = f"{json_digest([_DECODER_VERSION, list(paths)])[:24]}-{side}{'-cropped' * cropped}"
+    file = cache / "pixels" / f"{name}.u8"
     note_file, row_bytes = file.with_suffix(".note"), side * side * 3
     file.parent.mkdir(parents=True, exist_ok=True)
 
@@ -57,13 +59,13 @@ def cached_pixels(items: Sequence[Item], side: int, cache: Path) -> Pixels:
         keep = file.exists() or _disk_can_spare(len(paths) * row_bytes, cache)
         if note is None or keep != file.exists():
             log.info(f"Decoding {len(paths):,} images at {side} pixels, once.")
-            note = _decode_all(paths, side, file if keep else None)
+            note = _decode_all(paths, side, cropped, file if keep else None)
         current = stamp(str(file)) if keep else []
         if note.get("stamp") != current:
             write_note(note_file, note | {"stamp": current})
     rows = {digest: row for row, digest in enumerate(paths)}
     checksums = np.array(note["checksums"], np.uint32)
-    return Pixels(file if keep else None, rows, np.array(note["shapes"]), checksums, note["errors"])
+    return Pixels(file if keep else None, rows, np.array(note["shapes"]), checksums, note["errors"], cropped)
 
 
 def _is_intact(file: Path, note: dict[str, Any], row_bytes: int) -> bool:
@@ -84,7 +86,7 @@ def _disk_can_spare(needed: int, cache: Path) -> bool:
     return False
 
 
-def _decode_all(paths: dict[str, str], side: int, file: Path | None) -> dict[str, Any]:
+def _decode_all(paths: dict[str, str], side: int, cropped: bool, file: Path | None) -> dict[str, Any]:
     """Decode each image, into the file if there is one. Return their shapes, checksums and errors."""
     errors = {}
     partial = file.with_suffix(".partial") if file else Path(os.devnull)
@@ -92,7 +94,7 @@ def _decode_all(paths: dict[str, str], side: int, file: Path | None) -> dict[str
     def store(job: tuple[int, str]) -> tuple[tuple[int, int], int]:
         row, digest = job
         try:
-            pixels, shape = decode(read_verified(paths[digest], digest), side)
+            pixels, shape = decode(read_verified(paths[digest], digest), side, cropped)
         except UnreadableImage as error:
             errors[digest] = str(error)
             pixels, shape = np.zeros((side, side, 3), np.uint8), (0, 0)

@@ -16,6 +16,7 @@ from torch import Tensor
 from feddg_bench.data.cache import read_verified
 from feddg_bench.data.cached import DataFiles
 from feddg_bench.data.images import decode
+from feddg_bench.system import streams
 
 log = logging.getLogger(__name__)
 
@@ -75,6 +76,15 @@ class ImageTable:
             chosen = chosen[self.columns["split"][chosen] == split.encode()] if split else chosen
             self._selections[domain, split] = torch.from_numpy(chosen)
         return self._selections[domain, split]
+
+    def shuffle_split(self, seed: int) -> None:
+        """Deal each domain's places in the splits to its images afresh. Their sizes stay as they are."""
+        splits = self.columns["split"]
+        for domain in np.unique(self.columns["domain"]).tolist():
+            own = self.select(domain).numpy()
+            order = torch.randperm(len(own), generator=streams.generator(seed, "split", domain))
+            splits[own] = np.sort(splits[own])[order.numpy()]
+        self._selections.clear()
 
     def load(self, batches: Iterable[Tensor]) -> Iterator[Tensor]:
         """Yield float images in [0, 1] for each batch of indices."""
@@ -141,7 +151,7 @@ class ImageTable:
 
     def _decode(self, index: int) -> np.ndarray:
         path, digest = (column[index].decode(errors="surrogateescape") for column in self._paths_and_digests)
-        return decode(read_verified(path, digest), self.side)[0]
+        return decode(read_verified(path, digest), self.side, self._files.cropped)[0]
 
     def _prefetch(self, batches: Iterable[Tensor]) -> Iterator[Tensor]:
         with ThreadPoolExecutor(torch.get_num_threads()) as pool:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import torch
 from torch import Tensor
 
-from feddg_bench.config.settings import Settings
+from feddg_bench.config.settings import Settings, batches_per_epoch
 from feddg_bench.data.augment import augment, fixed_views
 from feddg_bench.data.table import ImageTable, upload
 from feddg_bench.hooks.views import Batch
@@ -58,9 +58,9 @@ class ClientData:
         self, *, copies: int = 1, size: int | None = None, steps: int | None = None
     ) -> Iterator[Batch]:
         count = copies * len(self)
-        # A client with less than a batch takes all its images at each step. Others drop the short last batch.
+        # A client with less than a batch takes all its images at each step.
         size = min(size or self._settings.batch_size, count)
-        per_epoch = count // size
+        per_epoch = batches_per_epoch(self._settings, count, size)
         steps = steps or self._settings.local_steps or (self._settings.local_epochs or 1) * per_epoch
         order = streams.generator(*self._stream, "order")
         batches: list[Tensor] = []

@@ -36,7 +36,8 @@ class Channel:
         self.sizes = [len(shard.train) for shard in clients.shards]
 
     def _send(self, kind: str, up: int = 0, down: int = 0) -> None:
-        if not self._clients.task.method.centralized:
+        method = self._clients.task.method
+        if method.trains and not method.centralized:
             self._ledger.cost.send(kind, up, down)
 
     # Before round 0. A resumed run repeats these, and pays only once.

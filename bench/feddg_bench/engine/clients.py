@@ -76,7 +76,8 @@ class Clients:
         client = self.view(purpose, round, index, optimizers, start, memory, broadcast, message)
 
         with task.seeded(purpose, round, index):
-            extras = copies_on(task.method.client_train(model, client) or {}, task.device)
+            returned = task.method.client_train(model, client) if task.method.trains else {}
+            extras = copies_on(returned or {}, task.device)
         sent, local = task.replica.snapshot()
         require_sound(
             f"{task.round_name(round)}, on the client {self.shards[index].name}", sent | local, extras
@@ -100,13 +101,13 @@ class Clients:
 
     def validation_counts(self, state: Tensors) -> Iterator[ClassCounts]:
         """Count a global model's predictions on the validation images of each client that has any."""
-        model = self.task.replica.network
+        model = self.task.replica.network.eval()
         for index, shard in enumerate(self.shards):
             if index == 0 or self._scores_with_own:
                 self._load_for_scoring(state, index)
             if len(shard.val):
                 with self.task.seeded("evaluate", index), torch.no_grad():
-                    logits = [model.eval()(batch.images) for batch in scan(self.table, shard.val)]
+                    logits = [model(batch.images) for batch in scan(self.table, shard.val)]
                 yield count_classes(self.table, torch.cat(logits), self.table.labels[shard.val])
 
     def training_loss(self, index: int, state: Tensors, sample: int | None) -> float:

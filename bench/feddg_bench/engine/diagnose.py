@@ -17,7 +17,7 @@ from feddg_bench.analysis.entries import Entry
 from feddg_bench.analysis.results import Group
 from feddg_bench.config.registry import Registry
 from feddg_bench.data.cache import cache_folder
-from feddg_bench.data.dataset import prepare, save_for_workers
+from feddg_bench.data.dataset import prepare_under, save_for_workers
 from feddg_bench.data.partition import shards_of
 from feddg_bench.data.sources import is_named, list_images
 from feddg_bench.data.table import ImageTable
@@ -26,7 +26,7 @@ from feddg_bench.engine.devices import choose_device
 from feddg_bench.errors import InputError
 from feddg_bench.hooks.network import Network
 from feddg_bench.models.export import restore
-from feddg_bench.models.stored import whole_model
+from feddg_bench.models.stored import clip_file, whole_model
 from feddg_bench.store.records import Record
 from feddg_bench.system import streams
 
@@ -62,7 +62,8 @@ def measure_terms(
         for run, entry in entries.items():
             if record := entry.record:
                 log.info(f"Measuring {record.spec}")
-                model = restore(record.spec, whole_model(entry.folder, record, cache), registry)
+                state = whole_model(entry.folder, record, cache)
+                model = restore(record.spec, state, registry, clip_file(entry.folder, record, cache))
                 found[run] = _terms(record, model.to(table.device), table, entry.run.target)
     if not found:
         raise InputError("None of the chosen runs is federated and has finished.")
@@ -85,7 +86,7 @@ def _open_data(
     listing = list_images(dataset, data, cache, settings.fixed_split, classes)
     for item in [] if group.data.natural_clients else listing.items:
         item.client = ""
-    found = prepare(listing, side, cache)
+    found = prepare_under(listing, settings, cache)
     if (found.spec.fingerprint, found.spec.split_sha256) != (group.data.fingerprint, group.data.split_sha256):
         raise InputError(
             f"This copy of {group.data.title} differs, in images or split, from the one trained on. Check"
@@ -96,6 +97,8 @@ def _open_data(
 
 def _terms(record: Record, model: Network, table: ImageTable, held_out: str) -> list[Terms]:
     spec = record.spec
+    if spec.settings.val_share:
+        table.shuffle_split(spec.seed)
 
     @torch.no_grad()
     def features(indices: Tensor) -> np.ndarray:

@@ -78,10 +78,11 @@ class Loop:
     def validate(self, state: Tensors, where: str) -> tuple[float, list[Score | None]]:
         """Return a global model's source validation, and each client's score.
 
-        Every client's accuracy counts by its size, whatever the weighting, so that rounds can be compared.
+        Every client's accuracy counts as `val_mean` says, whatever the weighting, so that rounds compare.
         Another metric is read from the sum of the clients' counts.
         """
-        scores, sizes = self.channel.validate(state), self.channel.sizes
+        scores = self.channel.validate(state)
+        sizes = self.channel.sizes if self.task.settings.val_mean == "by_size" else [1] * len(scores)
         scored = {index: score for index, score in enumerate(scores) if score}
         for index, score in scored.items():
             if not math.isfinite(score.loss):

@@ -77,7 +77,8 @@ def make_optimizers(method: Method, model: Network, settings: Settings, round: i
     if settings.optimizer == "sgd":
         main: Optimizer = torch.optim.SGD(groups, momentum=settings.momentum, **common)
     else:
-        main = torch.optim.AdamW(groups, **common)
+        adam = torch.optim.AdamW if settings.optimizer == "adamw" else torch.optim.Adam
+        main = adam(groups, betas=(settings.beta1, settings.beta2), eps=settings.eps, **common)
     main.register_step_pre_hook(_ready_for_fused_step)
     return Optimizers(model, main, further)
 

@@ -64,7 +64,7 @@ def training_settings(spec: RunSpec) -> Settings:
     """The settings that the loop goes by. A centralized client takes the steps of those that it replaces."""
     settings = spec.settings
     if not spec.method.centralized:
-        return settings
+        return settings.model_copy(update={"rounds": spec.rounds})
     share = len(spec.sources) / len(spec.sources_for(spec.targets[0]))
     replaced = max(1, round(share * (settings.clients_per_round or spec.federation_size)))
     steps = settings.local_steps and settings.local_steps * replaced
@@ -100,8 +100,10 @@ class Run:
             seed=spec.seed,
         )
         self.split, self.table = split_of(spec), _open_table(job, device)
+        if settings.val_share:
+            self.table.shuffle_split(spec.seed)
         self.shards = shards_of(self.table, spec)
-        self.held_out = HeldOut(self.table, self.split, spec.seed, with_in_domain_test=spec.has_roles)
+        self.held_out = HeldOut(self.table, self.split, spec)
         self.target = self.held_out.targets[spec.target]
 
     def part(self, spec: PartSpec) -> Any:
@@ -126,9 +128,7 @@ class Run:
         # A round on cached features is quicker than its checkpoint. A pause or an observer needs each one.
         quick = self.job.features and until is None and not observers
         loop = self._prepare(_SECONDS_BETWEEN_QUICK_CHECKPOINTS if quick else 0)
-        rounds = loop.rounds(
-            self.spec.settings.rounds if until is None else until, partial(self._judge, loop)
-        )
+        rounds = loop.rounds(self.spec.rounds if until is None else until, partial(self._judge, loop))
         watch(rounds, loop.checkpoint, self.spec, observers)
         return loop
 
@@ -229,7 +229,8 @@ class Run:
     def _rules(self) -> dict[str, tuple[str, Rule]]:
         """Each chosen model's entry in the checkpoint and its rule, by the record's field for it."""
         others = {"by_val_domain": ("best-on-val-domain", VAL_DOMAIN)} if self.held_out.validation else {}
-        return {"selected": ("best", SOURCE_VAL), **others}
+        by_sources = replace(SOURCE_VAL, earlier_wins=self.spec.settings.val_ties == "earlier")
+        return {"selected": ("best", by_sources), **others}
 
     def _on_validation_domains(self, model: Network) -> float | None:
         images = self.held_out.validation

@@ -13,6 +13,7 @@ from feddg_bench.engine.batches import count_classes, scan
 from feddg_bench.errors import Diverged, RunError
 from feddg_bench.hooks.network import Network
 from feddg_bench.hooks.parts import Stage
+from feddg_bench.store.identity import RunSpec
 from feddg_bench.store.records import IN_DOMAIN, ClassCounts
 from feddg_bench.system import streams
 
@@ -76,19 +77,23 @@ class Target:
 class HeldOut:
     """All that a training is scored on and no client holds."""
 
-    def __init__(self, table: ImageTable, split: Split, seed: int, with_in_domain_test: bool) -> None:
+    def __init__(self, table: ImageTable, split: Split, spec: RunSpec) -> None:
         def pooled(domains: Iterable[int], use: str | None, name: str) -> Target | None:
             chosen = [table.select(domain, use) for domain in domains]
-            return Target(table, torch.cat(chosen), seed, name) if any(map(len, chosen)) else None
+            return Target(table, torch.cat(chosen), spec.seed, name) if any(map(len, chosen)) else None
 
-        self.targets = {name: Target(table, table.select(at), seed) for name, at in split.targets.items()}
+        self.targets = {
+            name: Target(table, table.select(at), spec.seed) for name, at in split.targets.items()
+        }
         self.validation = pooled(split.validation.values(), None, "the validation domains")
-        tested = split.sources.values() if with_in_domain_test else []
-        self._in_domain = pooled(tested, "test", "the sources' test images")
+        tested = {IN_DOMAIN: [*split.sources.values()]} if spec.has_in_domain_test else {}
+        if spec.settings.test_share:
+            tested |= {name: [at] for name, at in split.sources.items()}
+        found = {name: pooled(own, "test", "the sources' test images") for name, own in tested.items()}
+        self._tests = {name: images for name, images in found.items() if images}
 
     def counts(self, model: Network) -> dict[str, ClassCounts]:
-        sets = self.targets | ({IN_DOMAIN: self._in_domain} if self._in_domain else {})
-        return {name: images.counts(model) for name, images in sets.items()}
+        return {name: images.counts(model) for name, images in (self.targets | self._tests).items()}
 
 
 def scores_from(counts: dict[str, ClassCounts]) -> dict[str, Any]:

@@ -66,6 +66,15 @@ class AbsentBackbone(nn.Module):
         super().__init__()
         self.num_features = width
 
+    def was_reached(self) -> bool:
+        """Whether anything has asked for one of its members since the last call, even to list its layers."""
+        return vars(self).pop("_reached", False)
+
+    def __getattribute__(self, name: str) -> Any:
+        if name not in ("was_reached", "__dict__", "__class__"):
+            vars(self)["_reached"] = True
+        return super().__getattribute__(name)
+
     def __getattr__(self, name: str) -> NoReturn:
         if name.startswith("_"):
             raise AttributeError(name)

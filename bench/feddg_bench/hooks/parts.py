@@ -42,7 +42,7 @@ class Part:
     conformance_settings: ClassVar[Mapping[str, Any]] = {}
     """Values of its own fields that suit the three tiny rounds of the conformance check."""
     search_space: ClassVar[Mapping[str, Search]] = {}
-    """The fields that `bench tune` searches, each with its range."""
+    """The fields that `bench tune` searches, each with its range. A method may name the optimiser's too."""
 
     def __init_subclass__(cls) -> None:
         cls.name = vars(cls).get("name", cls.__name__.lower())
@@ -99,6 +99,12 @@ class Method(Part):
     centralized: ClassVar[Literal["all sources", "each source"] | None] = None
     """Makes it a reference row, which is not federated, is never bold and takes no weighting. One client then
     holds the images of all source domains, or those of each in a training of its own."""
+    trains: ClassVar[bool] = True
+    """If false, it is a reference row that is scored as it is built. It sends nothing, and has one round."""
+    needs_text: ClassVar[bool] = False
+    """It is refused without `head=text`, and the conformance check gives it a tiny random CLIP."""
+    default_settings: ClassVar[Mapping[str, Any]] = {}
+    """Its own values for the settings that a recipe may carry, such as `lr`. The user's override them."""
 
     # Before round 0
 

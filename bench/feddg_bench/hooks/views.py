@@ -55,12 +55,33 @@ class LocalData(Protocol):
         """Make one pass, in order and without augmentation, over all images or over `ids`."""
 
 
+class TextEncoder(Protocol):
+    """CLIP's frozen text tower. It is no part of a model's state, so a module may hold it."""
+
+    @property
+    def logit_scale(self) -> float:
+        """What CLIP multiplies cosines by."""
+
+    def features(self, texts: Sequence[str]) -> Tensor:
+        """Give each text's feature, of length 1, on the CPU. They are computed once, and stored."""
+
+    def embed(self, text: str) -> Tensor:
+        """Give a text's token embeddings, without the start and end tokens, on the CPU."""
+
+    def encode(self, sequences: Sequence[Tensor]) -> Tensor:
+        """Give the feature, of length 1, of each sequence of such embeddings. Gradients pass through."""
+
+
 @dataclass(frozen=True)
 class Setup:
     """What is known before training."""
 
     settings: "Settings"
     clients: int
+    classes: Sequence[str] = ()
+    """Each label's name in words."""
+    text: TextEncoder | None = None
+    """Set with `head=text`."""
 
 
 @dataclass(frozen=True)

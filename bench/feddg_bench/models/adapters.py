@@ -9,6 +9,8 @@ from feddg_bench.errors import InputError
 
 _ADAPTER_WIDTH = 96
 _ATTENTION_INPUTS = ("qkv", "q_proj", "k_proj", "v_proj")
+_PACKED = "in_proj_weight"
+"""CLIP's attention holds all three in one parameter."""
 
 
 class Adapter(nn.Module):
@@ -39,19 +41,19 @@ class LowRank(nn.Module):
 
 def add_lora(backbone: nn.Module, settings: Settings) -> None:
     """Adapt the layers that make each attention block's queries, keys and values."""
-    layers = [
-        layer
+    weights: list[tuple[nn.Module, str]] = [
+        (layer, "weight")
         for name, layer in backbone.named_modules()
         if isinstance(layer, nn.Linear) and name.rpartition(".")[2] in _ATTENTION_INPUTS
     ]
-    if not layers:
+    weights += [(layer, _PACKED) for layer in backbone.modules() if getattr(layer, _PACKED, None) is not None]
+    if not weights:
         raise InputError(
             f"train=lora adapts the linear qkv layers of attention, and {settings.backbone} has none. Choose"
             " a transformer, or train=adapter."
         )
-    for layer in layers:
-        change = LowRank(
-            layer.out_features, layer.in_features, settings.lora_rank, settings.lora_merge == "factors"
-        )
+    for layer, name in weights:
+        outputs, inputs = getattr(layer, name).shape
+        change = LowRank(outputs, inputs, settings.lora_rank, settings.lora_merge == "factors")
         # On the weight, not around the layer: EVA and BEiT read `qkv.weight` and never call `qkv`.
-        parametrize.register_parametrization(layer, "weight", change)
+        parametrize.register_parametrization(layer, name, change)

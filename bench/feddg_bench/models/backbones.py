@@ -9,10 +9,18 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
-from feddg_bench.config.settings import Settings
+from feddg_bench.config.settings import CLIP, Settings
 from feddg_bench.data.cache import read_note, write_note
 from feddg_bench.errors import InputError, unknown
 from feddg_bench.hooks.tensors import Tensors, to_bytes
+from feddg_bench.models.clip import (
+    about_clip,
+    clip_folder,
+    clip_name,
+    folder_digest,
+    image_tower,
+    packed_clip,
+)
 from feddg_bench.models.timm_sources import registered_name
 from feddg_bench.models.weights import load_backbone
 from feddg_bench.system.files import file_digest, json_digest, write_atomically
@@ -43,6 +51,8 @@ class SmallCNN(nn.Module):
 
 def full_name(settings: Settings) -> str:
     """Return the backbone's name with the tag of its weights, because timm's default tag can change."""
+    if settings.has_clip:
+        return clip_name(settings.backbone)
     if settings.backbone.removeprefix("timm/").lower() == SMALL_CNN:
         if settings.pretrained and not settings.weights:
             raise InputError(f"{SMALL_CNN} has no pretrained weights. Add --set pretrained=false.")
@@ -74,8 +84,10 @@ def _create(settings: Settings, pretrained: bool = False) -> Any:
     return timm.create_model(settings.backbone, pretrained=pretrained, num_classes=0, **size)
 
 
-def normalization(settings: Settings) -> dict[str, tuple[float, ...]]:
+def normalization(settings: Settings, weights: Path | None) -> dict[str, tuple[float, ...]]:
     """Return the mean and deviation that the backbone was pretrained with."""
+    if settings.has_clip:
+        return about_clip(weights).model_dump(include={"mean", "std"})
     if settings.backbone == SMALL_CNN:
         return _IMAGENET
     import timm
@@ -88,12 +100,9 @@ def fetch_weights(settings: Settings, cache: Path) -> Path | None:
     """Put the starting weights in the cache, so that workers need neither a network nor the user's file."""
     if not settings.weights and not settings.pretrained:
         return None
-    source = file_digest(settings.weights) if settings.weights else "pretrained"
-    path = (
-        cache
-        / "backbones"
-        / f"{json_digest([settings.backbone, source, settings.image_size])[:24]}.safetensors"
-    )
+    key = [settings.backbone, file_digest(settings.weights) if settings.weights else "pretrained"]
+    key = [folder_digest(folder)] if (folder := clip_folder(settings)) else key
+    path = cache / "backbones" / f"{json_digest([*key, settings.image_size])[:24]}.safetensors"
     checksum_file = path.with_suffix(".note")
     checksum = file_digest(path) if path.exists() else None
     # Release 1 stored no checksum, and a machine without a network couldn't fetch its files again.
@@ -101,35 +110,55 @@ def fetch_weights(settings: Settings, cache: Path) -> Path | None:
     if checksum is None or noted not in (None, checksum):
         if checksum:
             log.warning(f"The cached weights '{path}' are damaged, and are made again.")
-        state = _from_file(settings, settings.weights) if settings.weights else _download(settings)
-        write_atomically(path, to_bytes(state))
+        write_atomically(path, _starting_weights(settings))
         checksum = file_digest(path)
     if noted != checksum:
         write_note(checksum_file, checksum)
     return path
 
 
-def _download(settings: Settings) -> Tensors:
+def _starting_weights(settings: Settings) -> bytes:
+    if settings.weights:
+        return to_bytes(_from_file(settings, settings.weights))
+    if not (folder := clip_folder(settings)):
+        return _download(settings)
+    try:
+        return packed_clip(settings)
+    except InputError:
+        raise
+    except Exception as error:
+        raise InputError(f"open_clip can't load the model in '{folder}' ({_cause(error)}).") from error
+
+
+def _cause(error: Exception) -> str:
+    return f"{type(error).__name__}: {next(iter(str(error).strip().splitlines()), '')}"
+
+
+def _download(settings: Settings) -> bytes:
     from huggingface_hub import constants
     from huggingface_hub.errors import GatedRepoError
 
     log.info(f"Fetching the pretrained weights of {settings.backbone}.")
+    local = f"--set backbone={CLIP}FOLDER" if settings.has_clip else "--set weights=FILE"
     try:
-        return _create(settings, pretrained=True).state_dict()
+        if settings.has_clip:
+            return packed_clip(settings)
+        return to_bytes(_create(settings, pretrained=True).state_dict())
+    except InputError:
+        raise
     except GatedRepoError as error:
         raise InputError(
             f"The weights of {settings.backbone} are gated. Accept their terms on the model's page at Hugging"
-            " Face, and set HF_TOKEN to an access token of that account. Or give a local copy with --set"
-            " weights=FILE."
+            " Face, and set HF_TOKEN to an access token of that account. Or give a local copy with"
+            f" {local}."
         ) from error
     except Exception as error:
         if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
             raise OSError(error.errno, error.strerror, error.filename or constants.HF_HUB_CACHE) from error
-        cause = str(error).strip().partition("\n")[0]
         raise InputError(
-            f"The weights of {settings.backbone} could not be fetched ({type(error).__name__}: {cause})."
-            " Nothing is used in their place. Give a local copy with --set weights=FILE. Results with another"
-            " --set backbone=NAME are not comparable."
+            f"The weights of {settings.backbone} could not be fetched ({_cause(error)}). Nothing is used in"
+            f" their place. Give a local copy with {local}. Results with another --set backbone=NAME are not"
+            " comparable."
         ) from error
 
 
@@ -141,6 +170,9 @@ def _from_file(settings: Settings, path: Path) -> Tensors:
 
 def build_backbone(settings: Settings, weights: Path | None) -> tuple[Any, int]:
     """Build the backbone, and find the width of its features. `weights` is what `fetch_weights` returned."""
+    if settings.has_clip:
+        assert weights
+        return image_tower(weights).eval(), about_clip(weights).width
     try:
         backbone = _create(settings)
         with torch.no_grad():

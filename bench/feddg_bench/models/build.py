@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import torch
 
 from feddg_bench.config.settings import Settings
+from feddg_bench.data.class_words import as_words
 from feddg_bench.errors import InputError
 from feddg_bench.hooks.cached import AbsentBackbone
 from feddg_bench.hooks.network import Network, Normalize, batch_norms, configure, forward_features
@@ -18,6 +19,7 @@ from feddg_bench.models.adapters import Adapter, add_lora
 from feddg_bench.models.backbones import build_backbone, normalization
 from feddg_bench.models.freezing import freeze, unchanging
 from feddg_bench.models.local import local_names
+from feddg_bench.models.text import ClipText, TextHead, prompts
 from feddg_bench.store.identity import RunSpec
 from feddg_bench.store.records import FrozenPart
 from feddg_bench.system import streams
@@ -32,6 +34,8 @@ class Models(NamedTuple):
     """Those that the settings freeze, and that the method leaves as they are."""
     taken_over: list[str]
     """Those that the settings freeze, and that the method changes, removes or keeps local."""
+    needs_backbone: bool
+    """Whether the method's build reached for a backbone that was left out."""
 
     def frozen_part(self) -> FrozenPart | None:
         return FrozenPart(sha256=digest(self.frozen), without=self.taken_over) if self.frozen else None
@@ -46,10 +50,14 @@ def build_models(
 ) -> Models:
     """Build the method's untrained classifier and auxiliary network, on the CPU."""
     settings = spec.settings
-    setup = Setup(settings, spec.clients)
+    classes = spec.data.class_words or list(map(as_words, spec.data.classes))
+    setup = Setup(settings, spec.clients, classes, ClipText(weights) if settings.head == "text" else None)
     model = build_network(spec, weights, cached_width)
     before = {name: tensor.clone() for name, tensor in unchanging(model).items()}
     helper = method.auxiliary() if with_auxiliary else None
+    backbone = model.backbone
+    was_reached = backbone.was_reached if cached_width else lambda: False
+    was_reached()
     try:
         with streams.seeded(spec.seed, "build auxiliary"):
             auxiliary = helper.build(model, setup).eval() if helper else None
@@ -59,6 +67,7 @@ def build_models(
         raise InputError(f"{spec.method.label} can't run: {str(error).rstrip('.')}.") from error
     if not isinstance(model, Network):
         raise InputError(f"{spec.method.name}.build must return the model.")
+    needs_backbone = was_reached() or model.backbone is not backbone
     if settings.freeze_bn and not batch_norms(model.backbone):
         raise InputError(f"freeze_bn has no use: {settings.backbone} has no BatchNorm layer.")
     local = local_names(model, method)
@@ -67,7 +76,7 @@ def build_models(
         for name, tensor in unchanging(model).items()
         if name in before and name not in local and torch.equal(tensor, before[name])
     }
-    return Models(model, auxiliary, local, frozen, sorted(before.keys() - frozen.keys()))
+    return Models(model, auxiliary, local, frozen, sorted(before.keys() - frozen.keys()), needs_backbone)
 
 
 def build_network(spec: RunSpec, weights: Path | None, cached_width: int | None = None) -> Network:
@@ -81,12 +90,16 @@ def build_network(spec: RunSpec, weights: Path | None, cached_width: int | None 
             backbone, width = AbsentBackbone(cached_width), cached_width
         else:
             backbone, width = copy.deepcopy(frozen_backbone(settings, weights))
-        normalize = Normalize([], []) if cached_width else Normalize(**normalization(settings))
+        normalize = Normalize([], []) if cached_width else Normalize(**normalization(settings, weights))
         model = Network(backbone, normalize, width, len(spec.data.classes), frozen)
         if settings.train == "adapter":
             model.feature_adapter = Adapter(width)
         elif settings.train == "lora":
             add_lora(backbone, settings)
+        if settings.head == "text":
+            text = ClipText(weights)
+            texts = text.features(prompts(settings.prompt, spec.data.class_words))
+            model.head = TextHead(texts, text.logit_scale)
     configure(model, forward_features, settings.freeze_bn)
     return model
 

@@ -20,9 +20,10 @@ from feddg_bench.hooks.network import Network, configure
 from feddg_bench.hooks.tensors import Tensors, digest, to_bytes
 from feddg_bench.models.backbones import normalization
 from feddg_bench.models.build import build_models
+from feddg_bench.models.clip import for_export, without_text_tower
 from feddg_bench.models.replica import to_device
 from feddg_bench.models.runner import Runner
-from feddg_bench.models.stored import whole_model
+from feddg_bench.models.stored import clip_file, whole_model
 from feddg_bench.store.identity import RunSpec
 from feddg_bench.store.records import Record
 from feddg_bench.system.files import write_atomically
@@ -33,7 +34,10 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-_FORMAT = 1
+_FORMAT = 2
+"""It adds CLIP's description and text tower. A model without those is written in format 1."""
+_SQUASHED = "bilinear with antialiasing, to a square, without cropping"
+_CROPPED = "bicubic with antialiasing, of the short side, and then a centre crop"
 
 
 def export_model(
@@ -60,14 +64,17 @@ def export_model(
             raise InputError(f"This run keeps no model under --select {rule.name}.")
         record = record.model_copy(update={"selected": model})
     spec, state = record.spec, whole_model(folder, record, cache)
+    settings, clip = spec.settings, clip_file(folder, record, cache)
+    text_tower, description = for_export(clip, settings.head == "text") if clip else ({}, {})
+    state |= text_tower
     preprocessing = {
         "colour": "RGB in [0, 1]",
-        "resize": "bilinear with antialiasing, to a square, without cropping",
-        "size": spec.settings.image_size,
-        **normalization(spec.settings),
+        "resize": _CROPPED if clip else _SQUASHED,
+        "size": settings.image_size,
+        **normalization(settings, clip),
     }
     metadata = {
-        "feddg_bench_format": str(_FORMAT),
+        "feddg_bench_format": str(_FORMAT if clip else 1),
         "classes": json.dumps(spec.data.classes),
         "preprocessing": json.dumps(preprocessing),
         "precision": record.environments[-1].precision,
@@ -75,15 +82,16 @@ def export_model(
         "model_sha256": digest(state),
         "run": spec.model_dump_json(),
     }
-    write_atomically(out, to_bytes(state, metadata))
+    write_atomically(out, to_bytes(state, metadata | description))
     return record
 
 
 class Classifier(nn.Module):
     """Call it on B × 3 × image_size × image_size RGB in [0, 1] for logits, or give `predict` files."""
 
-    def __init__(self, network: Network, classes: list[str], image_size: int) -> None:
+    def __init__(self, network: Network, classes: list[str], image_size: int, cropped: bool = False) -> None:
         super().__init__()
+        self._cropped = cropped
         self.network, self.classes, self.image_size = network, classes, image_size
 
     def forward(self, images: Tensor) -> Tensor:
@@ -101,7 +109,7 @@ class Classifier(nn.Module):
 
     def _read(self, file: Path) -> np.ndarray:
         try:
-            return decode(file.read_bytes(), self.image_size)[0]
+            return decode(file.read_bytes(), self.image_size, self._cropped)[0]
         except (OSError, UnreadableImage) as error:
             raise InputError(f"Can't read the image '{file}': {error}.") from error
 
@@ -110,15 +118,15 @@ def load_model(path: AnyPath, *, plugins: AnyPath | Iterable[AnyPath] = ()) -> C
     """Load what `bench export` wrote, in eval mode and at the precision that it was scored in."""
     state, metadata = _read_export(Path(path))
     spec = RunSpec.model_validate_json(metadata["run"])
-    classifier = Classifier(
-        restore(spec, state, Registry(paths(plugins))), spec.data.classes, spec.settings.image_size
-    )
+    settings, clip = spec.settings, Path(path).absolute() if spec.settings.has_clip else None
+    network = restore(spec, without_text_tower(state), Registry(paths(plugins)), clip)
+    classifier = Classifier(network, spec.data.classes, settings.image_size, settings.has_clip)
     configure(classifier.network, Runner(metadata["precision"]), spec.settings.freeze_bn)
     return classifier.eval()
 
 
-def restore(spec: RunSpec, state: Tensors, registry: Registry) -> Network:
-    """Build a run's network on the CPU, and load a stored state into it."""
+def restore(spec: RunSpec, state: Tensors, registry: Registry, clip: Path | None = None) -> Network:
+    """Build a run's network on the CPU, and load a stored state into it. CLIP needs its own file too."""
     part = registry.parts.get(spec.method.name)
     if not part or (spec.method.code and not code_digest(part)):
         raise InputError(
@@ -127,7 +135,7 @@ def restore(spec: RunSpec, state: Tensors, registry: Registry) -> Network:
     method = registry.restore(spec.method.name, spec.method.settings)
     if code_digest(type(method)) != spec.method.code:
         log.warning(f"The code of {spec.method.name} has changed since this model was trained.")
-    models = build_models(method, spec, weights=None, with_auxiliary=False)
+    models = build_models(method, spec, weights=clip, with_auxiliary=False)
     model = models.classifier
     try:
         absent, extra = model.load_state_dict(state, strict=False)

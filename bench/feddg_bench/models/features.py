@@ -207,7 +207,7 @@ class FeatureCache:
                 "The backbone's weights changed after this run was planned. Run the command again."
             )
         to_device(backbone, self._device)
-        return Normalize(**normalization(self._settings)).to(self._device), backbone
+        return Normalize(**normalization(self._settings, self._weights)).to(self._device), backbone
 
 
 def backbone_digest(backbone: torch.nn.Module) -> str:

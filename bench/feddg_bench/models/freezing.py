@@ -8,7 +8,7 @@ from torch import nn
 from feddg_bench.errors import InputError, unknown
 from feddg_bench.hooks.tensors import Tensors
 
-_KNOWN_MODULES = ("torch.nn.", "timm.", "feddg_bench.")
+_KNOWN_MODULES = ("torch.nn.", "timm.", "open_clip.", "feddg_bench.")
 
 
 def freeze(backbone: nn.Module, patterns: Sequence[str]) -> list[str]:
@@ -53,7 +53,7 @@ def has_hooks(layer: nn.Module) -> bool:
 def is_pure(layer: nn.Module) -> bool:
     """Whether a layer's output follows from its input and its frozen tensors alone, so that it may be cached.
 
-    That can be known only of PyTorch's, timm's and our own modules, as they were built.
+    That can be known only of PyTorch's, timm's, open_clip's and our own modules, as they were built.
     """
     return not any(weight.requires_grad for weight in layer.parameters()) and all(
         type(part).__module__.startswith(_KNOWN_MODULES)

@@ -37,7 +37,7 @@ def local_names(model: nn.Module, method: Method) -> list[str]:
                 f"{owner}.local names '{shown}', which is not in the model or has no tensors. {hint}".rstrip()
             )
         names += found
-    if state.keys() <= set(names):
+    if names and state.keys() <= set(names):
         raise InputError(f"{owner}.local names the whole model, which leaves nothing to merge.")
     return list(dict.fromkeys(names))
 

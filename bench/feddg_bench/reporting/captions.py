@@ -1,5 +1,6 @@
 """What a reader must know beside the numbers."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -9,7 +10,9 @@ from feddg_bench.analysis.queries import setting_text
 from feddg_bench.analysis.results import Group, Row
 from feddg_bench.analysis.selection import SOURCE_VAL, Rule
 from feddg_bench.config.layers import PRESETS, preset_settings
+from feddg_bench.config.recipe import CLIP_BASELINE
 from feddg_bench.data.catalog import KNOWN
+from feddg_bench.data.class_words import as_words
 from feddg_bench.errors import first_few
 from feddg_bench.store.identity import DataSpec
 
@@ -18,7 +21,9 @@ PRESET_WARNINGS = {
     "demo": "a toy protocol",
     "cpu": "a reduced protocol, not comparable with published figures",
     "probe": "a frozen backbone, not the GA paper's protocol",
+    "clip": "a pretrained CLIP, not the GA paper's protocol",
 }
+SEEN_BY_CLIP = "CLIP may have seen these images in its own training."
 
 
 def changes(settings: Mapping[str, Any], preset: str) -> dict[str, Any]:
@@ -107,6 +112,7 @@ def protocol_text(group: Group) -> str:
         + f"; {group.spec.settings.backbone}"
         + (f", {' and '.join(sorted(precisions))}" if precisions else "")
         + f"; {data.split} split of data {data.fingerprint[:8]}{skipped}."
+        + f" {SEEN_BY_CLIP}" * group.spec.settings.has_clip
         + tuning_text(group)
         + " The data names its own clients." * bool(data.natural_clients)
         + f" {fixed_split_text(data)}".rstrip()
@@ -149,10 +155,43 @@ def caveats(rows: Iterable[Row]) -> list[str]:
     return list(dict.fromkeys(f"† {part.caveat}" for row in rows for part in row.parts if part.caveat))
 
 
+def clip_notes(rows: Sequence[Row]) -> list[str]:
+    """State the texts that rows on CLIP classify by, and point to its baseline if that is missing."""
+    on_clip, titles, notes = [row for row in rows if row.spec.settings.has_clip], defaultdict(list), []
+    for row in (row for row in on_clip if row.spec.data.class_words):
+        prompt = "searched" if "prompt" in row.recipe.searched else f"'{row.spec.settings.prompt}'"
+        titles[prompt].append(row.spec.method.title)
+        if has_given_words(row.spec.data):
+            notes.append(f"The classes were given the names {first_few(row.spec.data.class_words, 4, '; ')}.")
+    if len(titles) == 1:
+        notes.append(f"Prompt: {next(iter(titles))}.")
+    elif titles:
+        texts = (f"{prompt} for {first_few(list(dict.fromkeys(own)), 4)}" for prompt, own in titles.items())
+        notes.append(f"The prompts differ: {'; '.join(texts)}.")
+    if on_clip and all(row.spec.method.trains for row in on_clip):
+        notes.append(
+            f"The natural baseline for CLIP is missing. Add the recipe {CLIP_BASELINE}"
+            + ("." if titles else ", with head=text.")
+        )
+    return notes
+
+
+def has_given_words(data: DataSpec) -> bool:
+    return bool(data.class_words) and data.class_words != list(map(as_words, data.classes))
+
+
+def _own_defaults_notes(row: Row) -> list[str]:
+    recipe = row.recipe
+    names = [name for name in row.spec.method.defaults if name not in ("prompt", *recipe.searched)]
+    texts = [setting_text(name, recipe.settings[name]) for name in names if recipe.has_own_default(name)]
+    return [f"{row.spec.method.title} has its own defaults: {', '.join(texts)}."] if texts else []
+
+
 def row_notes(rows: Sequence[Row]) -> list[str]:
     """The parts' caveats and notes, and remarks on stages, final models and rows of one name."""
-    notes = caveats(rows)
+    notes = caveats(rows) + clip_notes(rows)
     for row in rows:
+        notes += _own_defaults_notes(row)
         # A note states trial 0's settings, which a search replaces.
         searched = {name.rpartition(".")[0] for name in row.recipe.searched}
         notes += [part.note for part in row.parts if part.note and part.name not in searched]
@@ -168,9 +207,8 @@ def row_notes(rows: Sequence[Row]) -> list[str]:
                 f" generalization.{frozen}"
             )
         if row.is_reference:
-            notes.append(
-                f"{row.spec.method.name} is a reference row: it is not federated, and is never bold."
-            )
+            lacks = "federated" if row.spec.method.trains else "trained"
+            notes.append(f"{row.spec.method.name} is a reference row: it is not {lacks}, and is never bold.")
         if row.spec.source:
             notes.append(
                 f"{row.spec.method.name} takes the ORACLE's best source for each target."

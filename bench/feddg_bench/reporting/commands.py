@@ -10,9 +10,10 @@ from typing import Any, NamedTuple
 from feddg_bench.analysis.recipes import StoredRecipe
 from feddg_bench.analysis.results import Cell, Group, Row
 from feddg_bench.config.request import join_names
+from feddg_bench.config.settings import CLIP
 from feddg_bench.config.values import as_text, is_content_name
 from feddg_bench.data.catalog import KNOWN
-from feddg_bench.reporting.captions import changes
+from feddg_bench.reporting.captions import changes, has_given_words
 from feddg_bench.store.records import Plan
 
 
@@ -121,7 +122,12 @@ def _data_flags(group: Group, like: Row) -> list[str]:
     plans = (entry.folder.plan() for row in [like, *group.rows] for entry in row.entries.values())
     choosing = ["--skip-unreadable"] if group.data.skipped else []
     choosing += ["--classes", join_names(group.data.classes)] if group.data.class_subset else []
-    if plan := next(filter(None, plans), None):
+    plan = next(filter(None, plans), None)
+    if has_given_words(group.data):
+        if not (plan and plan.request.class_names):
+            raise _Unknown("the file of class names")
+        choosing += ["--class-names", str(plan.request.class_names)]
+    if plan:
         paths = {
             "--dataset": plan.request.dataset,
             "--data": plan.request.data,
@@ -144,7 +150,7 @@ def _settings(
 ) -> dict[str, Any]:
     """What `--set` must give: the changes to the preset, every file, and the settings in `also`."""
     changed = changes(recipe.settings, recipe.spec.preset)
-    settings = {}
+    settings: dict[str, Any] = {}
     for name, value in recipe.settings.items():
         # Giving one of local_epochs and local_steps is what turns the other off.
         if name in left_out or (name in ("local_epochs", "local_steps") and value is None):
@@ -153,6 +159,8 @@ def _settings(
             settings[name] = plan and plan.file_for(name, value)
             if not settings[name]:
                 raise _Unknown(f"the file of {name}")
+            if name == "backbone":
+                settings[name] = f"{CLIP}{settings[name]}"
         elif name in changed or name in also:
             settings[name] = value
     return settings

@@ -18,6 +18,7 @@ from feddg_bench.reporting.suites.custom import CustomSuite
 from feddg_bench.reporting.suites.custom.layout import custom_table
 from feddg_bench.reporting.suites.custom.matching import Panel, fill_panels
 from feddg_bench.reporting.suites.custom.notes import protocol_table
+from feddg_bench.reporting.suites.custom.published import all_domains_table
 from feddg_bench.reporting.suites.layout import suite_table
 from feddg_bench.reporting.suites.matching import Slot, fill_slots
 from feddg_bench.reporting.suites.official import official_table, on_track_table
@@ -83,10 +84,13 @@ class Report:
         ]
 
     @cached_property
-    def _custom_tables(self) -> list[tuple[Table, Table | None]]:
-        """Each table with its protocol. They are made once, as making them may warn."""
+    def _custom_tables(self) -> list[tuple[Table, Table | None, Table | None]]:
+        """Each table with its means over all domains and its protocol. Made once, as that may warn."""
         tables = [(each, custom_table(*each, self.groups)) for each in self._custom_suites]
-        return [(replace(table, leading=True), protocol_table(*each, table)) for each, table in tables]
+        return [
+            (replace(table, leading=True), all_domains_table(*each, table), protocol_table(*each, table))
+            for each, table in tables
+        ]
 
     @cached_property
     def _traces(self) -> "Traces":
@@ -99,8 +103,8 @@ class Report:
         finished = any(row.summaries for group in self.groups for row in group.rows)
         with_results = finished or not (brief and self.partial)
         tables = [_headed("Varied settings", grid_table(self.grid), leading=True)] if self.grid else []
-        for table, protocol in self._custom_tables if with_results else []:
-            tables += [table, None if brief else protocol]
+        for table, all_domains, protocol in self._custom_tables if with_results else []:
+            tables += [all_domains, table, None if brief else protocol]
         for suite, slots in self._filled_suites:
             if with_results:
                 tables.append(_headed(suite.name, suite_table(suite, slots, self.groups), leading=True))
@@ -142,7 +146,7 @@ class Report:
     def _plotted(self) -> Iterator[tuple[str, Group, Sequence[Comparison]]]:
         """Yield each set of rows that has plots, with its files' stem. A suite's replaces a table's own."""
         in_suites = set()
-        for (suite, panels), (table, _) in zip(self._custom_suites, self._custom_tables, strict=True):
+        for (suite, panels), (table, *_) in zip(self._custom_suites, self._custom_tables, strict=True):
             for number, panel in enumerate(panels, 1):
                 if group := panel.group:
                     base = panel.rows.get(suite.baseline_place or 0) if suite.baseline else None

@@ -33,6 +33,14 @@ class DataSpec(Frozen):
     natural_clients: list[tuple[int, list[int]]] = []
     """If the data names its clients: how many of them have images in just the domains at these places."""
     class_subset: bool = False
+    class_words: list[str] = []
+    """With a text head: what each class is called in its prompt."""
+
+    @property
+    def identity(self) -> list[object]:
+        """What must be equal for two runs to have had the same data."""
+        words = [word.lower() for word in self.class_words]
+        return [self.fingerprint, self.split_sha256, *([words] if words else [])]
 
 
 class PartSpec(Frozen):
@@ -54,6 +62,14 @@ class PartSpec(Frozen):
     """The weightings that a weighting is compared with."""
     centralized: Literal["all sources", "each source"] | None = None
     """Set for a method that is a reference row: what its one client holds."""
+    trains: bool = True
+    defaults: dict[str, Any] = {}
+    """A method's own values for the optimiser's settings."""
+
+    @property
+    def is_reference(self) -> bool:
+        """Whether it is a method that is not federated. Its row never competes with the others."""
+        return bool(self.centralized) or not self.trains
 
     @cached_property
     def id(self) -> str:
@@ -79,6 +95,15 @@ class RunSpec(Frozen):
     @property
     def targets(self) -> list[str]:
         return self.shared_targets or [self.target]
+
+    @property
+    def rounds(self) -> int:
+        return self.settings.rounds if self.method.trains else 1
+
+    @property
+    def has_in_domain_test(self) -> bool:
+        """Whether the sources' test images, if they have any, are scored."""
+        return self.has_roles or bool(self.settings.test_share)
 
     @property
     def validation_domains(self) -> list[str]:
@@ -128,14 +153,12 @@ class RunSpec(Frozen):
     @cached_property
     def protocol(self) -> str:
         """Hashes the data, its split and every shared setting. Runs are averaged only within one."""
-        return json_digest([self.data.fingerprint, self.data.split_sha256, as_stored(self.settings)])[:16]
+        return json_digest([*self.data.identity, as_stored(self.settings)])[:16]
 
     @cached_property
     def comparison(self) -> str:
         """Hashes what must be equal for a fair table: data, split, partition, backbone and budget."""
-        return json_digest([self.data.fingerprint, self.data.split_sha256, table_settings(self.settings)])[
-            :16
-        ]
+        return json_digest([*self.data.identity, table_settings(self.settings)])[:16]
 
     @cached_property
     def id(self) -> str:

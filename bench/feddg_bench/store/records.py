@@ -33,7 +33,7 @@ class Scored(Frozen):
     accuracy: float
     """On the training's first target."""
     scores: dict[str, dict[str, float]] = {}
-    """By target, and then by metric."""
+    """By target, and then by metric. With a `test_share`, each source is here too, with that share."""
     counts: dict[str, ClassCounts] = {}
     """By target. A summary leaves them out, so that the index stays small."""
 

@@ -19,6 +19,7 @@ from feddg_bench.errors import Diverged, NeedsPixels
 from feddg_bench.hooks.network import Network
 from feddg_bench.hooks.parts import Method
 from feddg_bench.models.build import Models, frozen_backbone
+from feddg_bench.models.clip import about_clip
 from feddg_bench.models.features import backbone_digest
 from feddg_bench.models.freezing import has_hooks, is_pure
 from feddg_bench.system import allocation
@@ -26,10 +27,18 @@ from feddg_bench.system import allocation
 log = logging.getLogger(__name__)
 
 
+def has_fixed_features(settings: Settings) -> bool:
+    """Whether the backbone is wholly frozen, and its input is fixed."""
+    return settings.train in ("head", "adapter") and (settings.augmentation == "none" or settings.views > 0)
+
+
 def feature_files(settings: Settings, weights: Path | None, cache: Path) -> FeatureFiles | None:
-    """Say where the features are kept, if the backbone is wholly frozen and its input is fixed."""
-    if settings.train not in ("head", "adapter") or (settings.augmentation != "none" and not settings.views):
+    """Say where the features are kept, if they can be."""
+    if not has_fixed_features(settings):
         return None
+    if settings.has_clip:
+        about = about_clip(weights)
+        return FeatureFiles(folder=cache / "features", width=about.width, backbone_sha256=about.image_sha256)
     backbone, width = frozen_backbone(settings, weights)
     return FeatureFiles(folder=cache / "features", width=width, backbone_sha256=backbone_digest(backbone))
 

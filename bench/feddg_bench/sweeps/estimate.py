@@ -67,11 +67,11 @@ def _estimate(jobs: Sequence[Job], done: dict[str, int], resources: Resources) -
         if method not in rates:
             rates[method] = measure_rates(job, device, steps=50 if job.features else 3)
         if (
-            federation := (spec.comparison, settings.batch_size, spec.place, spec.method.centralized)
+            federation := (spec.comparison, settings.batch_size, spec.place, spec.method.name)
         ) not in workloads:
             workloads[federation] = workload(job)
         rate, work = rates[method], workloads[federation]
-        rounds = (job.until_round or settings.rounds) - done[spec.id]
+        rounds = (job.until_round or spec.rounds) - done[spec.id]
         seconds += rounds * (work.steps * rate.step + work.scored * rate.seen_image)
         seconds += work.target_size * rate.new_image
         kept += 2 * rate.model_bytes

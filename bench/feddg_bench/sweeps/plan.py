@@ -24,11 +24,11 @@ from feddg_bench.config.settings import Settings
 from feddg_bench.config.values import content_name
 from feddg_bench.data.cache import cache_folder
 from feddg_bench.data.cached import FeatureFiles
+from feddg_bench.data.class_words import class_words
 from feddg_bench.data.dataset import prepare_for_training, save_for_workers
-from feddg_bench.data.listing import Listing
 from feddg_bench.data.names import key
-from feddg_bench.data.partition import check_partition, count_clients, shards_of
-from feddg_bench.data.roles import choose_roles, domains_of, set_aside_clients
+from feddg_bench.data.partition import check_partition, shards_of
+from feddg_bench.data.roles import choose_roles, set_aside_clients
 from feddg_bench.data.sources import is_named, list_images
 from feddg_bench.data.splits import federations
 from feddg_bench.data.table import ImageTable
@@ -36,8 +36,12 @@ from feddg_bench.engine.devices import choose_device, require_usable
 from feddg_bench.engine.jobs import Job
 from feddg_bench.errors import InputError, first_few, unknown
 from feddg_bench.models.backbones import fetch_weights, full_name
+from feddg_bench.models.clip import about_clip, clip_folder
+from feddg_bench.models.text import prompts
+from feddg_bench.store.identity import DataSpec
 from feddg_bench.store.records import Plan
 from feddg_bench.sweeps.caching import feature_files, use_of_pixels
+from feddg_bench.sweeps.fitting import fit_clients, fit_settings
 from feddg_bench.sweeps.rows import (
     BuiltRow,
     Row,
@@ -81,7 +85,7 @@ def plan(request: Request, resources: Resources) -> Sweep:
     preset, why = choose_preset(request, device)
     layers = load_layers(preset, request.config, request.settings)
     recipes = resolve_recipes(request, layers)
-    settings = _fit_training(layers)
+    settings = fit_settings(layers, recipes)
     settings = settings.model_copy(update={"backbone": full_name(settings)})
     until_round = _last_round(request, settings)
     if request.keep_models not in KEEP_MODELS:
@@ -96,23 +100,22 @@ def plan(request: Request, resources: Resources) -> Sweep:
     listing = list_images(request.dataset, request.data, cache, settings.fixed_split, request.classes)
     set_aside_clients(listing, settings)
     settings, targets = choose_roles(listing, settings, request.targets)
-    settings = _fit_clients(settings, listing)
+    settings = fit_clients(settings, listing)
     check_count(
         len(set(map(training_key, recipes))) * count_federations(settings, targets) * len(request.seeds)
     )
 
     weights = fetch_weights(settings, cache)
+    settings, files = _by_content(settings, weights)
     dataset = prepare_for_training(listing, targets, settings, cache, request.skip_unreadable)
-    data, data_files = dataset.spec, save_for_workers(dataset, settings.image_size, cache)
+    data = _with_class_words(dataset.spec, settings, request.class_names)
+    data_files = save_for_workers(dataset, settings.image_size, cache)
     table = ImageTable(data_files, torch.device("cpu"))
     if not all(recipe.method.part.centralized for recipe in recipes):
         for split in federations(data, settings, targets):
             check_partition(table, split, settings)
 
-    files = part_files(recipes)
-    if settings.weights:
-        files[name := content_name(settings.weights)] = settings.weights
-        settings = settings.model_copy(update={"weights": Path(name)})
+    files |= part_files(recipes)
     built = [build_row(recipe, data, preset, settings, targets[0], weights) for recipe in recipes]
     rows = [each.row for each in built]
 
@@ -141,7 +144,7 @@ def plan(request: Request, resources: Resources) -> Sweep:
         shards_of(table, job.spec)
     jobs, caching = _with_features(jobs, built, feature_files(settings, weights, cache), table)
     summary = f"{data.title}: {data.images:,} images, {data.split} split. Preset {preset}{why}, on {device}."
-    summary = " ".join([summary, _parameters_text(built), *caching])
+    summary = " ".join([summary, _parameters_text(built), *_prompt_texts(rows), *caching])
     used = {choice.name for recipe in recipes for choice in recipe.choices()}
     unused = {name.rpartition(".")[0] for name in layers.changes if "." in name} - used
     return Sweep(jobs, rows, request, files, summary, unused)
@@ -199,20 +202,6 @@ def _last_round(request: Request, settings: Settings) -> int | None:
     return None if request.until_round == settings.rounds else request.until_round
 
 
-def _fit_training(layers: Layers) -> Settings:
-    """Refuse the user's settings that `train` leaves without effect, and drop the preset's."""
-    settings, usual = layers.settings(), Settings()
-    unused = [] if settings.train == "lora" else ["lora_rank", "lora_merge"]
-    unused += [] if settings.train == "all" else ["freeze", "freeze_bn"]
-    unused += [] if settings.train in ("head", "adapter") else ["views"]
-    for name in unused:
-        if layers.changes.get(name, getattr(usual, name)) != getattr(usual, name):
-            raise InputError(f"{name} has no use with train={settings.train}. Drop it, or change train.")
-    if settings.views and settings.augmentation == "none":
-        raise InputError("views has no use with augmentation=none. Add --set augmentation=paper.")
-    return settings.model_copy(update={name: getattr(usual, name) for name in unused})
-
-
 def _parameters_text(built: Sequence[BuiltRow]) -> str:
     methods: dict[str, dict[str, None]] = {}
     for each in built:
@@ -231,14 +220,16 @@ def _with_features(
         return jobs, [fresh] * (settings.train in ("head", "adapter"))
     reasons = {each.row.spec.method.id: each.why_uncached for each in built}
     plain, notes = default_method(Registry()), {}
+    plain_trains = (settings.train, settings.head) != ("head", "text")
     for method, job in {job.spec.method.id: job for job in reversed(jobs)}.items():
         trial = job.model_copy(update={"features": features})
         baseline = trial.model_copy(update={"spec": job.spec.model_copy(update={"method": plain})})
-        reasons[method] = reasons[method] or use_of_pixels(trial, None if method == plain.id else baseline)
+        comparable = method != plain.id and job.spec.method.trains and plain_trains
+        reasons[method] = reasons[method] or use_of_pixels(trial, baseline if comparable else None)
         if reasons[method]:
             notes[job.spec.method.name] = (
                 f"{job.spec.method.name} runs without cached features, as it {reasons[method]}: each run puts"
-                f" at least {workload(job).images(job.spec.settings):,.0f} images through the backbone, where"
+                f" at least {workload(job).images(job.spec):,.0f} images through the backbone, where"
                 f" the cache takes {len(table.labels) * (1 + settings.views):,} once for all runs."
             )
     jobs = [
@@ -247,29 +238,44 @@ def _with_features(
     return jobs, sorted(notes.values())
 
 
-def _fit_clients(settings: Settings, listing: Listing) -> Settings:
-    """Refuse more clients than images, and give full participation its one spelling."""
-    if any(item.client for item in listing.items):
-        return settings  # The number of natural clients may differ from target to target.
-    held_out = 1 + len(settings.val_domains) + len(listing.fixed_validation)
-    clients = count_clients(len(settings.sources) or len(domains_of(listing)) - held_out, settings)
-    if clients > len(listing.items):
-        raise InputError(
-            f"That makes {clients:,} clients for {len(listing.items):,} images. Lower"
-            f" {'clients' if settings.clients else 'clients_per_domain'}."
-        )
-    everyone = settings.clients_per_round == clients
-    return settings.model_copy(update={"clients_per_round": None}) if everyone else settings
+def _with_class_words(data: DataSpec, settings: Settings, file: Path | None) -> DataSpec:
+    if settings.head == "text":
+        return data.model_copy(update={"class_words": class_words(data.classes, file)})
+    if file:
+        raise InputError(f"--class-names has no use with head={settings.head}. Drop it, or change head.")
+    return data
 
 
-def _jobs(rows: Sequence[Row], targets: Sequence[str], seeds: Sequence[int], **common: Any) -> list[Job]:
+def _by_content(settings: Settings, weights: Path | None) -> tuple[Settings, dict[str, Path]]:
+    """Name the user's own weights by their content, and say where they are."""
+    if settings.has_clip and (side := about_clip(weights).image_size) != settings.image_size:
+        raise InputError(f"{settings.backbone} takes images of {side} pixels. Add --set image_size={side}.")
+    if folder := clip_folder(settings):
+        name = about_clip(weights).content_name
+        return settings.model_copy(update={"backbone": name}), {name: folder}
+    if settings.weights:
+        name = content_name(settings.weights)
+        return settings.model_copy(update={"weights": Path(name)}), {name: settings.weights}
+    return settings, {}
+
+
+def _prompt_texts(rows: Sequence[Row]) -> list[str]:
+    specs = [row.spec for row in rows if row.spec.data.class_words]
+    firsts = dict.fromkeys(f"'{prompts(spec.settings.prompt, spec.data.class_words)[0]}'" for spec in specs)
+    return [f"The first class's prompt: {first_few(list(firsts), 4, ' or ')}."] if specs else []
+
+
+def _jobs(
+    rows: Sequence[Row], targets: Sequence[str], seeds: Sequence[int], until_round: int | None, **common: Any
+) -> list[Job]:
     jobs: dict[str, Job] = {}
     order = {target: place for place, target in enumerate(targets)}
     # Seed by seed, so that an unfinished sweep already holds whole pairs.
     for seed in seeds:
         wanted = [(spec, row.stage) for row in rows for spec in row.spec.trainings(targets, seed)]
         for spec, stage in sorted(wanted, key=lambda each: order.get(each[0].target, 0)):
-            job = jobs.setdefault(spec.id, Job(spec=spec, stages=[], **common))
+            pause = until_round if spec.method.trains else None
+            job = jobs.setdefault(spec.id, Job(spec=spec, stages=[], until_round=pause, **common))
             if stage:
                 job.stages.append(stage)
     return list(jobs.values())
@@ -289,4 +295,5 @@ def _settled(request: Request, preset: str, layers: Layers) -> Request:
         plugins=[path.absolute() for path in request.plugins],
         results=request.results.absolute(),
         cache=request.cache and request.cache.absolute(),
+        class_names=request.class_names and request.class_names.expanduser().absolute(),
     )

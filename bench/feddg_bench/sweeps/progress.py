@@ -19,7 +19,7 @@ _SECONDS_BETWEEN_LINES = 30
 
 
 def _rounds_asked(job: Job) -> int:
-    return job.until_round or job.spec.settings.rounds
+    return job.until_round or job.spec.rounds
 
 
 def _rounds_stored(job: Job) -> int:

@@ -13,15 +13,26 @@ from feddg_bench.config.plugins import code_digest, describe
 from feddg_bench.config.recipe import DEFAULT_METHOD, DEFAULT_WEIGHTING
 from feddg_bench.config.registry import Registry
 from feddg_bench.config.request import Request
-from feddg_bench.config.resolve import Choice, Recipe, check_part_settings, recipe_texts, resolve
+from feddg_bench.config.resolve import (
+    Choice,
+    Recipe,
+    check_part_settings,
+    default_settings,
+    recipe_texts,
+    resolve,
+)
 from feddg_bench.config.settings import Settings, row_settings
 from feddg_bench.config.values import content_name, portable
 from feddg_bench.engine.optimizers import parameter_groups
 from feddg_bench.errors import InputError
-from feddg_bench.models.build import build_models
+from feddg_bench.hooks.network import Network
+from feddg_bench.hooks.parts import Method
+from feddg_bench.models.build import Models, build_models
+from feddg_bench.models.clip import about_clip
 from feddg_bench.models.local import scoring_caveat
+from feddg_bench.models.text import ClipText, prompts
 from feddg_bench.store.identity import DataSpec, PartSpec, RunSpec
-from feddg_bench.sweeps.caching import change_to_the_backbone
+from feddg_bench.sweeps.caching import change_to_the_backbone, has_fixed_features
 
 log = logging.getLogger(__name__)
 
@@ -56,7 +67,7 @@ def resolve_recipes(request: Request, layers: Layers) -> list[Recipe]:
     recipes: dict[object, Recipe] = {}
     for text in texts:
         recipe = resolve(text, layers, registry)
-        if recipe.method.part.centralized and recipe.weighting.name != DEFAULT_WEIGHTING:
+        if _spec(recipe.method).is_reference and recipe.weighting.name != DEFAULT_WEIGHTING:
             raise InputError(
                 f"{recipe.method.name} is a reference row and is not federated, so it has no clients for"
                 f" {recipe.weighting.name} to weigh. Drop the weighting from '{text}'."
@@ -88,10 +99,11 @@ def build_row(
         seed=0,
     )
     method, settings = recipe.method.part, spec.settings
-    if "lora_rank" in recipe.optimizer and settings.train != "lora":
-        raise InputError(f"{spec.recipe()} has a lora_rank, which has no use with train={settings.train}.")
+    if settings.head == "text":
+        ClipText(weights).check(prompts(settings.prompt, data.class_words))
     try:
-        models = build_models(method, spec, weights)
+        without_tower = None if recipe.stage else _without_image_tower(method, spec, weights)
+        models = without_tower or build_models(method, spec, weights)
         model = models.classifier
         parameter_groups(method, model, settings, 0, method.further_optimizers(model, settings))
         caveat = scoring_caveat(model, method, settings.image_size)
@@ -111,8 +123,37 @@ def build_row(
     trained, parameters = (
         sum(map(Tensor.numel, each)) for each in (model.trainable().values(), model.parameters())
     )
+    parameters += about_clip(weights).image_parameters if without_tower else 0
+    if method.trains:
+        _require_weights_to_train(spec, model)
     row = Row(spec, _spec(recipe.stage) if recipe.stage else None)
-    return BuiltRow(row, trained, parameters, change_to_the_backbone(method, models))
+    return BuiltRow(row, trained * method.trains, parameters, change_to_the_backbone(method, models))
+
+
+def _without_image_tower(method: Method, spec: RunSpec, weights: Path | None) -> Models | None:
+    """Build a method as it runs on CLIP's cached features, unless only the tower can show what it does."""
+    if not (spec.settings.has_clip and has_fixed_features(spec.settings)) or method.local:
+        return None
+    try:
+        models = build_models(method, spec, weights, cached_width=about_clip(weights).width)
+    except Exception:
+        return None  # With the tower, it builds or gives its true error.
+    return None if models.needs_backbone else models
+
+
+def _require_weights_to_train(spec: RunSpec, model: Network) -> None:
+    trained, settings = model.trainable(), spec.settings
+    if not trained:
+        raise InputError(
+            f"{spec.method.label} has nothing to train with train={settings.train} and head={settings.head}."
+            " Choose train=adapter or train=lora."
+        )
+    if (
+        settings.head_lr_factor != 1
+        and settings.head == "text"
+        and not any(n.startswith("head.") for n in trained)
+    ):
+        raise InputError(f"head_lr_factor has no use for {spec.method.label}, whose text head is frozen.")
 
 
 def with_recipe(row: Row, recipe: Recipe, shared: Settings) -> Row:
@@ -162,4 +203,6 @@ def _spec(choice: Choice) -> PartSpec:
         aliases=vars(type(part)).get("recipe_aliases", []),
         controls=getattr(part, "compared_with", []),
         centralized=getattr(part, "centralized", None),
+        trains=getattr(part, "trains", True),
+        defaults=default_settings(part),
     )

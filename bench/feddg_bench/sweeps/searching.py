@@ -109,15 +109,15 @@ class _Spaces:
 
     def searched(self, text: str, row: Row, trials: int, rule: Rule) -> _Searched:
         spec, usual = row.spec, row.spec.all_settings()
-        space, origins = shared_space(spec.settings), {}
+        space, origins = shared_space(spec.settings) if spec.method.trains else {}, {}
         for part in (spec.method, spec.weighting):
             declared, fields = self.registry.find(part.name), self.registry.fields(part.name)
             for field, search in declared.search_space.items():
-                origins[name := f"{part.name}.{field.lower()}"] = (
-                    f"{declared.__name__}.search_space: at {field}"
-                )
-                if field.lower() not in fields:
-                    raise InputError(f"{origins[name]}: {unknown('setting', field, fields)}")
+                valid = [*fields, *(row_settings(spec.settings) if part is spec.method else ())]
+                name = f"{part.name}.{field.lower()}" if field.lower() in fields else field.lower()
+                origins[name] = f"{declared.__name__}.search_space: at {field}"
+                if field.lower() not in valid:
+                    raise InputError(f"{origins[name]}: {unknown('setting', field, valid)}")
                 check_range(search, origins[name])
                 space[name] = search
         held = sorted(space.keys() & self._given(text) - self._overrides.keys())

@@ -5,13 +5,14 @@ from typing import NamedTuple
 
 import torch
 
-from feddg_bench.config.settings import Settings
+from feddg_bench.config.settings import batches_per_epoch
 from feddg_bench.data.cached import DataFiles
 from feddg_bench.data.partition import training_sizes
 from feddg_bench.data.splits import split_of
 from feddg_bench.data.table import ImageTable
 from feddg_bench.engine.jobs import Job
 from feddg_bench.engine.run import training_settings
+from feddg_bench.store.identity import RunSpec
 
 
 class Workload(NamedTuple):
@@ -21,9 +22,9 @@ class Workload(NamedTuple):
     target_size: int
     clients: int
 
-    def images(self, settings: Settings) -> float:
+    def images(self, spec: RunSpec) -> float:
         """The images that a whole run of the default method puts through the backbone."""
-        return settings.rounds * (self.steps * settings.batch_size + self.scored) + self.target_size
+        return spec.rounds * (self.steps * spec.settings.batch_size + self.scored) + self.target_size
 
 
 def workload(job: Job) -> Workload:
@@ -34,7 +35,8 @@ def workload(job: Job) -> Workload:
         return sum(len(table.select(domain, use)) for domain in domains.values())
 
     share, epochs = (settings.clients_per_round or len(sizes)) / len(sizes), settings.local_epochs or 0
-    steps = sum(settings.local_steps or epochs * max(1, size // settings.batch_size) for size in sizes)
+    per_epoch = (batches_per_epoch(settings, size, settings.batch_size) for size in sizes)
+    steps = spec.method.trains * sum(settings.local_steps or epochs * batches for batches in per_epoch)
     passes, target_size = 1 + share + (settings.metric != "accuracy"), images(split.targets)
     held_out = images(split.validation) + target_size * settings.track_target
     return Workload(share * steps, passes * images(split.sources, "val") + held_out, target_size, len(sizes))

@@ -57,11 +57,15 @@ def verdicts(recipe: str, plugins: list[Path], settings: Mapping[str, Any], devi
     """Check each promise in each case, up to the first that is broken."""
     registry, changes = Registry(plugins), flatten(settings)
     parts = [registry.find(name) for name in parse(recipe, registry.aliases)]
-    unweighted = any(kind_of(part) == "weighting" or getattr(part, "centralized", None) for part in parts)
+    methods = [part for part in parts if issubclass(part, Method)]
+    is_reference = any(method.centralized or not method.trains for method in methods)
+    unweighted = is_reference or any(kind_of(part) == "weighting" for part in parts)
     endings = [""] if unweighted else _wrappers(registry)
     tiny = flatten(tiny_settings(parts)) | ({"local_steps": None} if "local_epochs" in changes else {})
     with tempfile.TemporaryDirectory() as scratch:
         sandbox = Sandbox(Path(scratch), plugins)
+        if any(method.needs_text for method in methods) and "backbone" not in changes:
+            tiny |= sandbox.clip_settings()
         for participation, clients in _PARTICIPATION.items():
             for ending in endings:
                 case = f"{recipe}{ending}, with {participation} participation"
@@ -144,7 +148,7 @@ def _watching_weights(method: Method, tilts: list[bool]) -> Method:
             )
 
     def aggregate(server: Server, updates: Sequence[Update], weights: Sequence[float]) -> Tensors:
-        if server.round == 0 and len(updates) > 1:
+        if server.round == 0 and len(updates) > 1 and method.trains:
             first, second = (merged_for(favourite, server, updates) for favourite in (0, 1))
             moves = [
                 (first[name] - second[name]) * (updates[0].model[name] - updates[1].model[name])

@@ -1,7 +1,9 @@
 """The device check: whether every part computes on a device what it does on the CPU, and repeats there."""
 
+import logging
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from importlib.util import find_spec
 from typing import Any, NamedTuple
 
 import torch
@@ -11,8 +13,10 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from feddg_bench.config.plugins import describe
 from feddg_bench.config.registry import Registry
-from feddg_bench.hooks.parts import Part
+from feddg_bench.hooks.parts import Method, Part
 from feddg_bench.testing.tiny import Sandbox, Trained, tiny_settings, train_afresh
+
+log = logging.getLogger(__name__)
 
 TOLERANCE = 0.02
 """Rounding gives about 1e-6, and more where it tips a ReLU or a ranking. A wrong kernel gives about 1."""
@@ -27,15 +31,23 @@ class Finding(NamedTuple):
 
 def check_parts(sandbox: Sandbox, device: str) -> Iterator[Finding]:
     for name, part in sorted(Registry(sandbox.plugins).parts.items()):
+        if _needs_text(part) and not find_spec("open_clip"):
+            log.info(f"{name} is left out, as open_clip is not installed.")
+            continue
         try:
             yield _check(sandbox, part, device)
         except Exception as error:
             yield Finding(name, None, f"fails. {describe(error)}")
 
 
+def _needs_text(part: type[Part]) -> bool:
+    return issubclass(part, Method) and part.needs_text
+
+
 def _check(sandbox: Sandbox, part: type[Part], device: str) -> Finding:
     # A low rate, so that rounding errors don't grow from step to step.
     settings = tiny_settings([part]) | {"augmentation": "paper", "lr": 0.01}
+    settings |= sandbox.clip_settings() if _needs_text(part) else {}
     with _plain_cpu_kernels():
         reference = train_afresh(sandbox.job(part.name, settings, "cpu"))
     with _comparable_with_the_cpu(device):
@@ -66,7 +78,9 @@ def _difference(tried: Trained, reference: Trained) -> float:
         weights = [
             move for name, move in moves.items() if ".running_" not in name and move.is_floating_point()
         ]
-        return [*(torch.cat(group) for group in (weights, statistics) if group), *trained.stage_logits]
+        losses = torch.tensor([client.global_loss for client in trained.record.rounds[0].clients])
+        moved = [torch.cat(group) for group in (weights, statistics) if group]
+        return [*(moved or [losses]), *trained.stage_logits]  # An untrained model has only its losses.
 
     pairs = zip(outputs(tried), outputs(reference), strict=True)
     return max(float((ours - right).norm() / right.norm().clamp(min=1e-12)) for ours, right in pairs)

@@ -1,5 +1,6 @@
 """Runs of a few steps on generated images, for the conformance check and the device check."""
 
+import json
 import shutil
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
@@ -11,14 +12,18 @@ from PIL import Image
 from torch import Tensor
 
 from feddg_bench.config.request import Request, Resources
+from feddg_bench.config.settings import CLIP
 from feddg_bench.engine.devices import choose_device, configured
 from feddg_bench.engine.jobs import Job
 from feddg_bench.engine.run import Run
 from feddg_bench.hooks.parts import Method, Part
-from feddg_bench.hooks.tensors import Tensors, copies_on
+from feddg_bench.hooks.tensors import Tensors, copies_on, to_bytes
+from feddg_bench.models.clip import require_open_clip
 from feddg_bench.store.checkpoint import read_model
 from feddg_bench.store.records import KeptModel, Record
 from feddg_bench.sweeps.plan import plan
+from feddg_bench.system import streams
+from feddg_bench.system.files import write_atomically
 
 _TARGET = "d"
 
@@ -35,6 +40,12 @@ class Sandbox:
 
     folder: Path
     plugins: list[Path] = field(default_factory=list)
+
+    def clip_settings(self) -> dict[str, Any]:
+        """The settings that give a method a text head, on a tiny CLIP with random weights."""
+        if not (folder := self.folder / "clip").exists():
+            write_tiny_clip(folder)
+        return {"backbone": f"{CLIP}{folder}", "head": "text", "train": "adapter"}
 
     def job(
         self,
@@ -91,7 +102,7 @@ def train_afresh(
     shutil.rmtree(job.results, ignore_errors=True)
     device = choose_device(job.device)
     with configured(device, job.threads):
-        for r in range(1, job.spec.settings.rounds) if pausing else []:
+        for r in range(1, job.spec.rounds) if pausing else []:
             Run(job, device).train(until=r)
         run = Run(job, device)
         run.task = replace(run.task, method=in_place_of(run.task.method))
@@ -116,6 +127,19 @@ def _stored(run: Run, kept: KeptModel) -> Tensors:
 
 def _stage_logits(run: Run, selected: Tensors) -> list[Tensor]:
     return [run.predictions_after(stage, selected).logits.cpu() for stage in run.job.stages]
+
+
+def write_tiny_clip(folder: Path) -> None:
+    """Save a CLIP for images of 16 pixels, with random weights, as open_clip reads it."""
+    require_open_clip()
+    import open_clip
+
+    vision = {"image_size": 16, "patch_size": 4, "width": 16, "head_width": 8, "layers": 1}
+    config = {"embed_dim": 16, "vision_cfg": vision, "text_cfg": {"width": 8, "heads": 2, "layers": 2}}
+    with streams.seeded("tiny CLIP"):
+        state = open_clip.CLIP(**config).state_dict()
+    write_atomically(folder / "open_clip_config.json", json.dumps({"model_cfg": config}).encode())
+    write_atomically(folder / "open_clip_model.safetensors", to_bytes(state))
 
 
 def _draw(folder: Path, target_seed: int) -> None:

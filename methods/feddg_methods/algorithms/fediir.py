@@ -16,7 +16,7 @@ import torch.nn.functional as F
 from pydantic import Field, NonNegativeFloat
 from torch import Tensor
 
-from feddg_bench import Batch, Client, Method, Network, Search, Server, Tensors
+from feddg_bench import Batch, Client, Method, Network, Search, Server, Setup, Tensors
 
 
 def head_gradient(model: Network, loss: Tensor) -> Tensor:
@@ -36,6 +36,11 @@ class FedIIR(Method):
     ema: Annotated[float, Field(ge=0, lt=1)] = 0.95
 
     search_space = {"gamma": Search.log(1e-5, 0.01), "ema": Search.linear(0.9, 0.99)}
+
+    def build(self, model: Network, setup: Setup) -> Network:
+        if setup.settings.head == "text":
+            raise ValueError("it aligns the gradients of the head, and a text head is frozen")
+        return model
 
     def survey(self, model: Network, client: Client) -> Tensors:
         """Report the sum of the head's gradients over batches, and the number of batches."""

@@ -57,6 +57,8 @@ class MOON(Method):
 
     def build(self, model: Network, setup: Setup) -> Network:
         if self.projection:
+            if setup.settings.head == "text":
+                raise ValueError("its projection would replace the text head, so head=text needs none")
             width = model.head.in_features
             model.feature_adapter = nn.Sequential(
                 model.feature_adapter, nn.Linear(width, width), nn.ReLU(), nn.Linear(width, self.projection)

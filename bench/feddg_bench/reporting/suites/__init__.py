@@ -19,6 +19,8 @@ from feddg_bench.system.text import read_toml
 PAPER_TABLES = ("table1", "table2")
 """What the name `all` stands for."""
 BUILT_IN = (*PAPER_TABLES, "baselines", "iclr2024")
+BUILT_IN_CUSTOM = ("fedclip",)
+"""The built-in suites of format 2."""
 NO_WEIGHTING = "none"
 _Model = TypeVar("_Model", bound=SuiteFile)
 
@@ -110,8 +112,10 @@ def load_suites(name: str) -> list[AnySuite]:
     """Read a built-in suite, `all`, or a user's file."""
     if chosen := built_in_suites(PAPER_TABLES if name.lower() == "all" else [name.lower()]):
         return [*chosen]
+    if (own := name.lower()) in BUILT_IN_CUSTOM and not Path(name).is_file():
+        return [_validated(CustomSuite, read_toml(Path(__file__).with_name(f"{own}.toml")), own)]
     if not Path(name).suffix and not Path(name).is_file():
-        raise unknown("suite", name, [*BUILT_IN, "all", "FILE.toml"])
+        raise unknown("suite", name, [*BUILT_IN, *BUILT_IN_CUSTOM, "all", "FILE.toml"])
     values = read_toml(Path(name))
     if (format := values.get("format")) not in (1, 2):
         newer = " It is from a newer feddg-bench. Upgrade to read it." * (type(format) is int and format > 2)
@@ -139,7 +143,12 @@ def as_blocks(suite: AnySuite) -> Suite:
     blocks: dict[str, Block] = {}
     for _, line in suite.measured:
         settings = suite.settings_of(line)
-        block = blocks.setdefault(repr(settings), Block.model_construct(methods=[], settings=settings))
+        block = blocks.setdefault(
+            repr(settings),
+            Block.model_construct(
+                methods=[], settings=settings, presets=dict.fromkeys(PRESETS, suite.defaults)
+            ),
+        )
         block.methods.append(Item(recipe=line.recipe or ""))
     return Suite(format=1, source=suite.source, title="", weighting=NO_WEIGHTING, blocks=[*blocks.values()])
 

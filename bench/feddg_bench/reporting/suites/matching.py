@@ -8,7 +8,7 @@ from typing import TypeVar
 from feddg_bench.analysis.queries import where_flags
 from feddg_bench.analysis.recipes import StoredRecipe, differing
 from feddg_bench.analysis.results import Group, Row
-from feddg_bench.config.layers import PRESETS, overlay, preset_settings
+from feddg_bench.config.layers import overlay
 from feddg_bench.config.recipe import parse
 from feddg_bench.config.settings import OPTIMIZER_SETTINGS
 from feddg_bench.data.catalog import KNOWN
@@ -129,8 +129,7 @@ class _BlockMatcher:
         That keeps a block that leaves a setting alone from taking the runs of one that changes it.
         """
         recipe, preset = row.recipe, row.spec.preset
-        usual = dict(preset_settings(preset)) if preset in PRESETS else {}
-        usual = usual | overlay({}, self.block.presets.get(preset, {}))
+        usual = recipe.usual | overlay({}, self.block.presets.get(preset, {}))
         blocks = self.suite.blocks
         named = {name for block in blocks for name in [*block.settings, *block.presets.get(preset, {})]}
         typed = (own for block in blocks for text in self._texts(block) for own in parse(text).values())
@@ -145,6 +144,7 @@ class _BlockMatcher:
         """Refuse rows that differ in a setting of the optimiser that the suite doesn't give them."""
         for name in OPTIMIZER_SETTINGS:
             free = [row.recipe for text, row in rows.items() if name not in self._asked(row, text)]
+            free = [recipe for recipe in free if not recipe.has_own_default(name)]
             if free and name in differing(free):
                 raise ambiguity(
                     f"Runs of {self.dataset} under several protocols fit {self.suite.name}.",

@@ -69,6 +69,7 @@ def _settings(side: _Side) -> dict[str, Any]:
     return {
         "data": f"{data.name}, {data.images:,} images, {data.fingerprint[:8]}",
         "data split": f"{data.split}, {data.split_sha256[:8]}",
+        **({"class names": ", ".join(data.class_words)} if data.class_words else {}),
         "target": spec.place,
         "seed": spec.seed,
         "method": spec.method.name,

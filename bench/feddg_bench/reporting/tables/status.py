@@ -63,7 +63,7 @@ def _row(
     if not (source := record or plan):
         unknown = {"Data set": "?", "Recipe": "?", "Target": "?", "Seed": -1, "Rounds": ""}
         return row | unknown if state == "damaged" else None
-    spec, total = source.spec, source.spec.settings.rounds
+    spec, total = source.spec, source.spec.rounds
     return row | {
         "Data set": spec.data.name,
         "Recipe": spec.recipe() + "".join(f" [+{stage.label}]" for stage in (plan.stages if plan else [])),

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, StrictBool, StrictInt, model_validator
 
-from feddg_bench.config.layers import normal_key, overlay
+from feddg_bench.config.layers import PRESETS, normal_key, overlay
 from feddg_bench.config.recipe import DEFAULT_METHOD, DEFAULT_WEIGHTING, parse, part_name
 from feddg_bench.config.settings import Settings
 from feddg_bench.config.values import as_text
@@ -70,6 +70,8 @@ class Line(Strict):
     settings: FixedSettings = {}
     quoted: Annotated[dict[str, _Figures], AfterValidator(one_spelling)] = {}
     """By data set, and then by domain or `avg`."""
+    published: Annotated[dict[str, _Figures], AfterValidator(one_spelling)] = {}
+    """In the same form: a paper's means over all domains, which a measured row's own are set beside."""
     title: _Text | None = None
     latex: _Latex | None = None
     """Stands in LaTeX for the title, as it is."""
@@ -80,11 +82,16 @@ class Line(Strict):
     def _one_kind(self) -> Self:
         if bool(self.recipe) == bool(self.quoted):
             raise InputError("a row has either recipe or quoted.")
-        if self.quoted and self.settings:
-            raise InputError("a quoted row is not trained, so it takes no settings.")
+        if self.quoted and (self.settings or self.published):
+            raise InputError("a quoted row is not trained, so it takes no settings and no published figures.")
         if self.quoted and not self.given_title:
             raise InputError("a quoted row needs a title.")
         return self
+
+    @property
+    def figures(self) -> dict[str, dict[str, float]]:
+        """What it gives of another paper."""
+        return self.quoted or self.published
 
     @property
     def given_title(self) -> str:
@@ -116,6 +123,10 @@ class CustomSuite(SuiteFile):
     environment: Annotated[Literal["table", "table*", "tabular"], _lower] = "table"
     baseline: _Text | None = None
     settings: FixedSettings = {}
+    preset: Annotated[str, _lower] | None = None
+    defaults: FixedSettings = {}
+    """The command may override these two, and the table then says so."""
+    published_note: str = ""
     trials: Annotated[StrictInt, Field(ge=1, le=1000)] | None = None
     space: Path | None = None
 
@@ -146,6 +157,15 @@ class CustomSuite(SuiteFile):
             yield "rows", "at least one row needs a recipe."
         if len(set(self.marks)) < len(self.marks):
             yield "marks", "the best and the second need different marks."
+        if self.preset and self.preset not in PRESETS:
+            yield "preset", unknown("preset", self.preset, PRESETS)
+        for name in self.defaults.keys() & self.settings.keys():
+            yield f"defaults.{name}", "settings fixes it already. Keep one."
+        if self.published_note and not any(line.published for line in self.rows):
+            yield "published_note", "no row has published figures."
+        for place, line in enumerate(self.rows):
+            if line.published and not self.settings_of(line).get("test_share"):
+                yield f"rows.{place}.published", "a mean over all domains needs a test_share in settings."
         if self.space and not self.trials:
             yield "space", "it needs trials."
         if self.baseline and self.baseline_place is None:
@@ -160,8 +180,8 @@ class CustomSuite(SuiteFile):
             if part_name(name.rpartition(".")[0] or name) not in parts and not is_shared_setting(name):
                 yield f"ticks.{heading}", unknown("part or setting", name, [*parts, *Settings.model_fields])
         for place, line in enumerate(self.rows):
-            for name in line.quoted:
-                if self.datasets and name not in map(dataset_key, self.datasets):
+            for name in line.figures:
+                if self.datasets and line.quoted and name not in map(dataset_key, self.datasets):
                     yield f"rows.{place}.quoted.{name}", unknown("data set", name, self.datasets)
                 elif known := KNOWN.get(name):
                     spellings = [(each.letter, each.name, *each.spellings) for each in known.domains]
@@ -170,9 +190,11 @@ class CustomSuite(SuiteFile):
     def quoted_figures(self, place: int, dataset: str, domains: Sequence[Sequence[str]]) -> dict[int, float]:
         """A row's figures on a data set by the domains' places, given each domain's spellings."""
         places = {key(spelling): at for at, spellings in enumerate(domains) for spelling in spellings}
-        figures = {}
-        for name, figure in self.rows[place].quoted.get(dataset, {}).items():
-            where = f"{self.source}: at rows.{place}.quoted.{dataset}.{name}"
+        line, figures = self.rows[place], {}
+        for name, figure in line.figures.get(dataset, {}).items():
+            where = (
+                f"{self.source}: at rows.{place}.{'quoted' if line.quoted else 'published'}.{dataset}.{name}"
+            )
             if name == AVERAGE:
                 continue
             if name not in places:

@@ -25,7 +25,7 @@ Column = tuple[str, list[Cell]]
 def custom_table(suite: CustomSuite, panels: Sequence[Panel], groups: Sequence[Group]) -> Table:
     """Lay out the table, and warn if it will be too small to read."""
     ticks = tick_columns(suite, panels)
-    columns: list[Column] = [("Method", _name_cells(suite, panels)), *ticks.items()]
+    columns: list[Column] = [("Method", name_cells(suite, panels)), *ticks.items()]
     spanners = [("", len(columns))]
     for panel in panels:
         own = _panel_columns(suite, panel)
@@ -75,7 +75,7 @@ def _remedy(suite: CustomSuite, panels: Sequence[Panel]) -> str:
     return ", or ".join([*filter(options.get, options), "shorter titles"][:3])
 
 
-def _name_cells(suite: CustomSuite, panels: Sequence[Panel]) -> list[Cell]:
+def name_cells(suite: CustomSuite, panels: Sequence[Panel]) -> list[Cell]:
     found = []
     for place, line in enumerate(suite.rows):
         rows = [panel.rows[place] for panel in panels if place in panel.rows]
@@ -93,14 +93,14 @@ def _name_cells(suite: CustomSuite, panels: Sequence[Panel]) -> list[Cell]:
 def _panel_columns(suite: CustomSuite, panel: Panel) -> list[Column]:
     targets: list[int | None] = [*panel.targets] if suite.layout == "domains" else []
     targets += [None] * (len(targets) != 1)
-    quoted = {at: _quoted(suite, panel, at) for at, line in enumerate(suite.rows) if line.quoted}
+    quoted = {at: quoted_by_place(suite, panel, at) for at, line in enumerate(suite.rows) if line.quoted}
     columns = []
     for target in targets:
         name = None if target is None else panel.domains[target][1]
         cells = [
-            _quoted_cell(quoted[place].get(target), suite.decimals)
+            quoted_cell(quoted[place].get(target), suite.decimals)
             if place in quoted
-            else _score_cell(suite, panel.group, panel.rows.get(place), name)
+            else score_cell(suite, panel.group, panel.rows.get(place), name)
             for place in range(len(suite.rows))
         ]
         _mark(suite.marks, [(cells[place], row) for place, row in panel.rows.items()])
@@ -113,11 +113,15 @@ def _panel_columns(suite: CustomSuite, panel: Panel) -> list[Column]:
     return columns
 
 
-def _score_cell(suite: CustomSuite, group: Group | None, row: Row | None, target: str | None) -> Cell:
+def score_cell(
+    suite: CustomSuite, group: Group | None, row: Row | None, target: str | None, of: str = "score"
+) -> Cell:
     """The mean over seeds with its spread. A cell that lacks some of its seeds says so, and isn't ranked."""
     if not group or not row:
         return Cell("missing")
-    if not (scores := list(group.scores(row, target).values())):
+    if any(getattr(pick, of) is None for pick in row.picks.values()):
+        return Cell("–")
+    if not (scores := list(group.scores(row, target, of).values())):
         return Cell(captions.absence(row, [target] if target else group.targets))
     text = f"{fmean(scores):.{suite.decimals}f}"
     rounded, sd = float(text), sample_sd(scores)
@@ -153,10 +157,10 @@ def _gain_cell(suite: CustomSuite, panel: Panel, place: int) -> Cell:
     )
 
 
-def _quoted(suite: CustomSuite, panel: Panel, place: int) -> dict[int | None, float]:
+def quoted_by_place(suite: CustomSuite, panel: Panel, place: int) -> dict[int | None, float]:
     """A quoted row's figures by their domains' places, with its average under None."""
-    name = next((each for each in panel.names if each in suite.rows[place].quoted), "")
-    average = suite.rows[place].quoted.get(name, {}).get(AVERAGE)
+    name = next((each for each in panel.names if each in suite.rows[place].figures), "")
+    average = suite.rows[place].figures.get(name, {}).get(AVERAGE)
     figures = suite.quoted_figures(place, name, panel.domains) if panel.domains else {}
     possible = panel.group.spec.possible_targets if panel.group else panel.domains
     if average is not None and len(figures) == len(possible) > 0 and not _is_mean(average, figures.values()):
@@ -181,6 +185,6 @@ def _is_mean(average: float, figures: Collection[float]) -> bool:
     return abs(average - fmean(figures)) <= steps / 2 + NEGLIGIBLE
 
 
-def _quoted_cell(figure: float | None, decimals: int) -> Cell:
+def quoted_cell(figure: float | None, decimals: int) -> Cell:
     """Round a tie up, as a reader who checks the figure against its source does."""
     return Cell("–" if figure is None else f"{figure + NEGLIGIBLE:.{decimals}f}")

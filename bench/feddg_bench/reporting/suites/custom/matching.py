@@ -10,7 +10,6 @@ from typing import Any
 
 from feddg_bench.analysis.recipes import StoredRecipe, differing
 from feddg_bench.analysis.results import Group, Row
-from feddg_bench.config.layers import PRESETS, preset_settings
 from feddg_bench.config.recipe import parse
 from feddg_bench.config.settings import OPTIMIZER_SETTINGS, table_settings
 from feddg_bench.data.catalog import KNOWN
@@ -97,6 +96,13 @@ def unasked_settings(suite: CustomSuite, place: int, row: Row) -> set[str]:
     return {name for name in row.recipe.labelled - asked.keys() if "." in name}
 
 
+def departures(suite: CustomSuite, row: Row) -> list[str]:
+    """The suite's defaults that a row ran without."""
+    recipe = row.recipe
+    own = (name for name in suite.defaults if name in recipe.settings and name not in recipe.searched)
+    return [name for name in own if not recipe.has(name, suite.defaults[name])]
+
+
 def _is_of(group: Group, dataset: str) -> bool:
     if key(group.data.name) in (key(dataset), dataset_key(dataset)):
         return True
@@ -111,9 +117,9 @@ def _asked(suite: CustomSuite, line: Line, recipe: StoredRecipe) -> dict[str, An
 
 def _is_usual(recipe: StoredRecipe, name: str) -> bool:
     """Whether a setting has the value that its preset or its part gives it."""
-    if "." in name or recipe.spec.preset not in PRESETS:
+    if "." in name or name not in recipe.usual:
         return name not in recipe.labelled
-    return getattr(recipe.spec.settings, name) == getattr(preset_settings(recipe.spec.preset), name)
+    return getattr(recipe.spec.settings, name) == recipe.usual[name]
 
 
 @dataclass(frozen=True)
@@ -130,7 +136,10 @@ class _Matcher:
                     fits[self._protocol(group)][place].append((group, row))
         by_place = only_best(
             list(fits.values()),
-            lambda each: len(each) < len(self.suite.measured),
+            lambda each: (
+                len(each) < len(self.suite.measured),
+                min(len(departures(self.suite, row)) for own in each.values() for _, row in own),
+            ),
             lambda each: next(iter(each.values()))[0][1].recipe,
             self._problem(f"Runs of {self.dataset}"),
         )
@@ -145,7 +154,7 @@ class _Matcher:
         """Hash what a fair table holds equal, less the settings that the suite's rows set for themselves."""
         own = {name for line in self.suite.rows for name in line.settings}
         shared = {k: value for k, value in table_settings(group.spec.settings).items() if k not in own}
-        return json_digest([group.data.fingerprint, group.data.split_sha256, shared])
+        return json_digest([*group.data.identity, shared])
 
     def _fits(self, line: Line, row: Row) -> bool:
         """Whether a row has all that a line asks for, and nothing by which another line differs from it."""
@@ -168,7 +177,8 @@ class _Matcher:
             unasked = recipe.labelled - _asked(self.suite, line, recipe).keys()
             file, space = recipe.tuning and recipe.tuning.space_file, self.suite.space
             other_space = (file and file.name) != (space and space.name)
-            return other_space, sum("." in name for name in unasked), len(unasked)
+            changed = len(departures(self.suite, candidate[1]))
+            return other_space, changed, sum("." in name for name in unasked), len(unasked)
 
         best = only_best(fitting, distance, lambda c: c[1].recipe, self._problem(f"Runs of {line.recipe}"))
         assert best
@@ -178,7 +188,8 @@ class _Matcher:
         """Refuse rows that differ in a setting of the optimiser that the suite doesn't give them."""
         asked = {row.recipe: _asked(self.suite, self.suite.rows[at], row.recipe) for at, row in rows.items()}
         for name in OPTIMIZER_SETTINGS:
-            free = {recipe.settings[name]: recipe for recipe in asked if name not in asked[recipe]}
+            unasked = (each for each in asked if name not in asked[each] and not each.has_own_default(name))
+            free = {recipe.settings[name]: recipe for recipe in unasked}
             if len(free) > 1:
                 problem = f"The rows of {self.suite.name} ran at several values of {name} on {self.dataset}."
                 raise InputError(f"{ambiguity(problem, list(free.values()))}\nOr give it in their recipes.")

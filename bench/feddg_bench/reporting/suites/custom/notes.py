@@ -10,7 +10,7 @@ from feddg_bench.config.spaces import range_text
 from feddg_bench.reporting import captions
 from feddg_bench.reporting.commands import Remedies, fill_commands, reproduce_command
 from feddg_bench.reporting.suites.custom import CustomSuite
-from feddg_bench.reporting.suites.custom.matching import Panel, unasked_settings
+from feddg_bench.reporting.suites.custom.matching import Panel, departures, unasked_settings
 from feddg_bench.reporting.tables.table import Cell, Table, cells
 
 QUOTED = "§"
@@ -24,7 +24,7 @@ def table_notes(suite: CustomSuite, panels: Sequence[Panel]) -> list[str]:
     notes = [" ".join(_legend(suite, groups))] if groups else []
     if any(line.quoted for line in suite.rows):
         notes.append(f"{QUOTED} Quoted from another paper, under its protocol: not run here, and not ranked.")
-    notes += captions.caveats(rows) + captions.unusual_data(groups)
+    notes += captions.caveats(rows) + captions.unusual_data(groups) + captions.clip_notes(rows)
     if staged := dict.fromkeys(row.title for row in rows if row.stage):
         notes.append(f"Adapted to unlabelled target images: {', '.join(staged)}.")
     for panel in panels:
@@ -51,6 +51,8 @@ def _legend(suite: CustomSuite, groups: Sequence[Group]) -> Iterator[str]:
         yield captions.selection_text(groups[0].rule, *groups)
     for preset in sorted({group.spec.preset for group in groups} & captions.PRESET_WARNINGS.keys()):
         yield f"Preset {preset}: {captions.PRESET_WARNINGS[preset]}."
+    if any(group.spec.settings.has_clip for group in groups):
+        yield captions.SEEN_BY_CLIP
 
 
 def _gaps(suite: CustomSuite, panel: Panel) -> Iterator[str]:
@@ -64,6 +66,12 @@ def _gaps(suite: CustomSuite, panel: Panel) -> Iterator[str]:
     yield from captions.gap_notes(group, group.rows)
     if len(group.targets) < len(group.spec.possible_targets):
         yield f"Averages cover only the targets {', '.join(group.targets)}."
+    changed = {setting_text(n, row.recipe.settings[n]) for row in group.rows for n in departures(suite, row)}
+    changed |= {
+        f"preset {row.spec.preset}" for row in group.rows if suite.preset not in (None, row.spec.preset)
+    }
+    if changed:
+        yield f"Unlike the suite's protocol, this ran with {', '.join(sorted(changed))}."
     for place, row in panel.rows.items():
         if unasked_settings(suite, place, row) or row.code:
             yield f"{suite.rows[place].given_title or suite.rows[place].recipe} ran as {row.label}."
