@@ -58,9 +58,8 @@ class LocalData(Protocol):
 class TextEncoder(Protocol):
     """CLIP's frozen text tower. It is no part of a model's state, so a module may hold it."""
 
-    @property
-    def logit_scale(self) -> float:
-        """What CLIP multiplies cosines by."""
+    logit_scale: float
+    """What CLIP multiplies cosines by."""
 
     def features(self, texts: Sequence[str]) -> Tensor:
         """Give each text's feature, of length 1, on the CPU. They are computed once, and stored."""
