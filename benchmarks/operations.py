@@ -177,9 +177,12 @@ def count_step(recipe: str, settings: Mapping[str, Any], **options: Any) -> Coun
 
 
 def built_in_methods() -> dict[str, Any]:
+    """Those that run on a ResNet."""
     entries = entry_points(group="feddg_bench.parts")
     parts = {entry.name: entry.load() for entry in entries if entry.module.startswith("feddg_methods")}
-    return {name: part for name, part in sorted(parts.items()) if issubclass(part, Method)}
+    return {
+        name: part for name, part in sorted(parts.items()) if issubclass(part, Method) and not part.needs_text
+    }
 
 
 def _write_inputs(folder: Path) -> None:

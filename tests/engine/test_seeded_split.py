@@ -32,6 +32,27 @@ def test_each_seed_cuts_each_domain_afresh_and_alike_for_every_target(tiny):
     assert all(ours[2] != theirs[2] for ours, theirs in zip(splits, splits_of(other), strict=True))
 
 
+def test_the_data_check_draws_the_split_that_a_run_gets(bench, tiny):
+    bench(
+        "data",
+        "check",
+        tiny,
+        "--targets",
+        "d",
+        "--set",
+        "val_share=0.2",
+        "--set",
+        "test_share=0.2",
+        "--out",
+        ".",
+    )
+    drawn = [int(line.rpartition(",")[2]) for line in Path("tiny-clients.csv").read_text().splitlines()[1:]]
+    run = open_run("fedavg", tiny, SHARES)
+    assert drawn == [
+        n for shard in run.shards for n in run.table.labels[shard.train].bincount().tolist() if n
+    ]
+
+
 def test_the_mean_over_all_domains_has_the_whole_target_and_each_test_share(tiny):
     frame = train("fedavg", tiny, SHARES | {"val_mean": "equal"})
     record = record_of(frame, "fedavg")

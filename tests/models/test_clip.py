@@ -19,6 +19,7 @@ from feddg_bench import InputError
 from feddg_bench.data.images import UnreadableImage, decode
 from feddg_bench.data.sources import list_images
 from feddg_bench.models.text import ClipText
+from feddg_bench.sweeps.launchers.needs import run_memory
 from helpers import draw_tree, flags, last_model, load, open_run, record_of, train, write_plugin
 
 CLASSES = ("cat", "dog", "snowy_owl")
@@ -171,13 +172,13 @@ def test_a_method_that_reaches_for_the_tower_is_planned_with_it(clip, tiny):
 
 def test_a_folder_is_known_by_its_content(bench, clip, tiny, no_plots):
     shutil.copytree(folder_of(clip), "my models/copy")
-    config = Path("my models/copy/open_clip_config.json")
-    config.write_text(json.dumps(json.loads(config.read_text()), indent=2))
+    Path("my models/copy/README.md").write_text("No part of the model.")
     Path("my models/run.toml").write_text('backbone = "clip:copy"')
     rest = {name: value for name, value in clip.items() if name != "backbone"}
     frame = train("fedavg", tiny, rest, config="my models/run.toml")
     assert frame.run["fedavg"] == train("fedavg", tiny, clip, results="other").run["fedavg"]
     assert "models" not in record_of(frame, "fedavg").model_dump_json()
+    assert len(feddg_bench.report("results", where={"backbone": "clip:my models/copy"})) == 1
     shutil.rmtree("my models")
     assert (
         "Put the folder with clip:sha256:"
@@ -285,3 +286,12 @@ def test_the_real_clip_classifies_pacs_as_open_clip_does(pacs):
     expected = their_logits(record.spec.settings.backbone.replace("clip:", "hf-hub:", 1), files, texts)
     assert record.selected.counts["sketch"].predicted == expected.argmax(1).bincount(minlength=7).tolist()
     assert record.selected.accuracy > 60
+
+
+def test_a_worker_on_cached_features_is_not_sized_for_training_the_towers(clip, tiny):
+    job = open_run("fedclip", tiny, clip).job
+    with Path("as-large-as-vit-b-32").open("wb") as file:
+        file.truncate(605_000_000)
+    real = job.spec.settings.model_copy(update={"image_size": 224, "batch_size": 32})
+    changes = {"backbone_weights": Path(file.name), "spec": job.spec.model_copy(update={"settings": real})}
+    assert run_memory(job.model_copy(update=changes)) < 5e9

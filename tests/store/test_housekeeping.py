@@ -5,12 +5,13 @@ import os
 import re
 import shutil
 import signal
+from dataclasses import replace
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 
 import feddg_bench
+from feddg_bench.analysis.selection import SOURCE_VAL
 from feddg_bench.reporting.tables.table import size_text
 from feddg_bench.store import documents
 from feddg_bench.store.merge import merge
@@ -25,7 +26,9 @@ from helpers import ROOT, flags, outcomes, train
 def first_round_is_best():
     """So that the selected model is not the last one."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("feddg_bench.engine.run.SOURCE_VAL", SimpleNamespace(choose=lambda history: 0))
+        patch.setattr(
+            "feddg_bench.engine.run.SOURCE_VAL", replace(SOURCE_VAL, merit=lambda played: -played.bytes_sent)
+        )
         yield
 
 

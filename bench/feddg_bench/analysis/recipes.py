@@ -15,8 +15,8 @@ from pydantic import TypeAdapter, ValidationError
 from feddg_bench.config.layers import PRESETS, preset_settings
 from feddg_bench.config.recipe import DEFAULT_METHOD, DEFAULT_WEIGHTING, parse
 from feddg_bench.config.request import rejoin
-from feddg_bench.config.settings import OPTIMIZER_SETTINGS, row_settings
-from feddg_bench.config.values import as_text, content_name, is_content_name, list_items
+from feddg_bench.config.settings import CLIP, OPTIMIZER_SETTINGS, row_settings
+from feddg_bench.config.values import as_text, clip_files, content_name, is_content_name, list_items
 from feddg_bench.data.catalog import KNOWN
 from feddg_bench.data.names import key
 from feddg_bench.errors import InputError
@@ -116,10 +116,8 @@ class StoredRecipe:
         if name not in self.settings:
             return False
         stored, settings = self.settings[name], self.spec.settings
-        if name == "backbone":
+        if name == "backbone" and not settings.has_clip:
             typed = as_text(value).strip().lower().removeprefix("timm/")
-            if settings.has_clip:
-                return stored.lower().startswith(typed) if is_content_name(typed) else stored.lower() == typed
             return typed in (stored.lower(), stored.lower().partition(".")[0])
         if name == "clients_per_round" and stored is None:
             return same_value(None, value) or same_value(self.spec.federation_size, value)
@@ -201,12 +199,13 @@ _reader = lru_cache(TypeAdapter)
 
 
 def _file_name(text: str) -> str | None:
-    path = Path(text).expanduser()
-    return _content_name(path.resolve(), path.stat().st_ctime_ns) if path.is_file() else None
+    path = Path(text.removeprefix(CLIP)).expanduser()
+    files = clip_files(path) if text.startswith(CLIP) and path.is_dir() else [path] * path.is_file()
+    return _content_name(path.resolve(), *(file.stat().st_ctime_ns for file in files)) if files else None
 
 
 @lru_cache
-def _content_name(path: Path, changed: int) -> str:
+def _content_name(path: Path, *changed: int) -> str:
     """Hash a file once for each time that it has changed."""
     return content_name(path)
 

@@ -80,14 +80,19 @@ def read_config(path: Path) -> dict[str, Any]:
     try:
         flat = flatten(values)
         for key, value in flat.items():
-            beside = path.parent / value.replace("\\", "/") if isinstance(value, str) else None
-            if beside and beside.suffix and beside.is_file():
-                flat[key] = str(beside)
-            elif key == "backbone" and (folder := path.parent / str(value).removeprefix(CLIP)).is_dir():
-                flat[key] = f"{CLIP}{folder.absolute()}" if str(value).startswith(CLIP) else value
+            if key != "prompt" and isinstance(value, str):
+                flat[key] = _beside(path, value.replace("\\", "/")) or value
         return overlay({}, flat)
     except InputError as error:
         raise InputError(f"{path}: {error}") from error
+
+
+def _beside(config: Path, name: str) -> str | None:
+    """Find the file, or the folder of a CLIP model, that a value names beside its settings file."""
+    found = config.parent / name.removeprefix(CLIP)
+    if name.startswith(CLIP):
+        return f"{CLIP}{found.absolute()}" if found.is_dir() else None
+    return str(found) if found.suffix and found.is_file() else None
 
 
 @cache

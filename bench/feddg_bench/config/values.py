@@ -11,7 +11,9 @@ from pydantic_core import to_jsonable_python
 
 from feddg_bench.config.settings import CLIP
 from feddg_bench.errors import InputError, missing, unknown
-from feddg_bench.system.files import file_digest
+from feddg_bench.system.files import file_digest, json_digest
+
+CLIP_CONFIG = "open_clip_config.json"
 
 
 def convert(name: str, value: object, annotation: Any) -> Any:
@@ -78,8 +80,17 @@ def as_text(value: object) -> str:
 
 
 def content_name(path: Path) -> str:
-    """The name that stands for a file in ids and records."""
+    """The name that stands for a file, or for the folder of a CLIP model, in ids and records."""
+    if path.is_dir():
+        return f"{CLIP}sha256:{json_digest({file.name: file_digest(file) for file in clip_files(path)})[:16]}"
     return f"sha256:{file_digest(path)}"
+
+
+def clip_files(folder: Path) -> list[Path]:
+    """The files in a folder that open_clip may read."""
+    weights = (".safetensors", ".bin", ".pth")
+    visible = (path for path in folder.iterdir() if not path.name.startswith("."))
+    return sorted(path for path in visible if path.name == CLIP_CONFIG or path.suffix in weights)
 
 
 def is_content_name(value: object) -> bool:

@@ -13,7 +13,7 @@ from feddg_bench.config.request import Request
 from feddg_bench.config.settings import Settings
 from feddg_bench.data import findings
 from feddg_bench.data.cache import cache_folder
-from feddg_bench.data.dataset import Dataset, prepare, save_for_workers
+from feddg_bench.data.dataset import Dataset, prepare, save_for_workers, with_seeded_split
 from feddg_bench.data.images import decode
 from feddg_bench.data.roles import choose_roles, set_aside_clients
 from feddg_bench.data.sources import list_images
@@ -53,7 +53,7 @@ def inspect_data(request: Request, out: Path) -> Inspection:
     listing = list_images(request.dataset, request.data, cache, settings.fixed_split, request.classes)
     set_aside_clients(listing, settings)
     settings, targets = choose_roles(listing, settings, request.targets)
-    dataset = prepare(listing, _SIDE, cache)
+    dataset = with_seeded_split(prepare(listing, _SIDE, cache), settings)
     stem = re.sub(r"[^0-9A-Za-z]+", "-", dataset.spec.name).strip("-") or "data"
     found, content = Inspection(dataset, settings, targets, cache, out / stem), io.BytesIO()
     contact_sheet(dataset).save(content, "PNG")
@@ -86,6 +86,8 @@ def holdings(found: Inspection, table: "ImageTable", seed: int) -> list[tuple[st
     from feddg_bench.data.partition import partition
 
     spec, lines = found.dataset.spec, []
+    if found.settings.val_share:
+        table.shuffle_split(seed)
     for shard in partition(
         table, next(federations(spec, found.settings, found.targets)), found.settings, seed
     ):

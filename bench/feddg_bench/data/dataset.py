@@ -101,10 +101,22 @@ def prepare(listing: Listing, side: int, cache: Path, cropped: bool = False) -> 
 
 def prepare_under(listing: Listing, settings: Settings, cache: Path) -> Dataset:
     """Prepare the images as a backbone takes them, and with the split that the settings ask for."""
-    dataset = prepare(listing, settings.image_size, cache, settings.has_clip)
+    return with_seeded_split(prepare(listing, settings.image_size, cache, settings.has_clip), settings)
+
+
+def with_seeded_split(dataset: Dataset, settings: Settings) -> Dataset:
+    """Cut each domain into the settings' shares, if they have any."""
+    if settings.test_share and not settings.val_share:
+        raise InputError("test_share is part of a new split, so it needs a val_share too.")
     if not settings.val_share:
         return dataset
     shares = [settings.val_share, settings.test_share]
+    if sum(shares) >= 1:
+        raise InputError("val_share and test_share leave no images to train on. Their sum must be below 1.")
+    if settings.fixed_split:
+        raise InputError("val_share would replace the split that --split fixed asks for. Drop one.")
+    if dataset.spec.natural_clients:
+        raise InputError("val_share would cut across the data's own clients. Drop it, or set clients.")
     for domain in dataset.spec.domains:
         _cut([item for item in dataset.items if item.domain == domain], *shares)
     percents = "/".join(f"{100 * share:.10g}" for share in (1 - sum(shares), *shares) if share)

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from feddg_bench.config.settings import CLIP, Settings
+from feddg_bench.config.values import content_name
 from feddg_bench.data.cache import read_note, write_note
 from feddg_bench.errors import InputError, unknown
 from feddg_bench.hooks.tensors import Tensors, to_bytes
@@ -17,7 +18,6 @@ from feddg_bench.models.clip import (
     about_clip,
     clip_folder,
     clip_name,
-    folder_digest,
     image_tower,
     packed_clip,
 )
@@ -101,7 +101,7 @@ def fetch_weights(settings: Settings, cache: Path) -> Path | None:
     if not settings.weights and not settings.pretrained:
         return None
     key = [settings.backbone, file_digest(settings.weights) if settings.weights else "pretrained"]
-    key = [folder_digest(folder)] if (folder := clip_folder(settings)) else key
+    key = [content_name(folder)] if (folder := clip_folder(settings)) else key
     path = cache / "backbones" / f"{json_digest([*key, settings.image_size])[:24]}.safetensors"
     checksum_file = path.with_suffix(".note")
     checksum = file_digest(path) if path.exists() else None

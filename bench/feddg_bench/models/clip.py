@@ -11,14 +11,12 @@ import torch
 from torch import Tensor, nn
 
 from feddg_bench.config.settings import CLIP, Settings
+from feddg_bench.config.values import CLIP_CONFIG
 from feddg_bench.errors import InputError, missing
 from feddg_bench.hooks.tensors import Tensors, digest, prefixed, to_bytes
 from feddg_bench.store.documents import Frozen
-from feddg_bench.system.files import file_digest, json_digest
 
-_CONFIG = "open_clip_config.json"
 _IMAGE, _TEXT, _ABOUT = "clip-image", "clip-text", "clip"
-_WEIGHT_FILES = (".safetensors", ".bin", ".pth")
 _PLAIN_TEXT_TOWER = {"context_length", "vocab_size", "width", "heads", "layers", "mlp_ratio", "proj_bias"}
 
 
@@ -38,12 +36,6 @@ class About(Frozen):
     @property
     def width(self) -> int:
         return self.config["embed_dim"]
-
-    @property
-    def content_name(self) -> str:
-        """The backbone's name in ids and records, if it came from a folder."""
-        content = [self.config, self.mean, self.std, self.image_sha256, self.text_sha256]
-        return f"{CLIP}sha256:{json_digest(content)[:16]}"
 
 
 class ImageTower(nn.Module):
@@ -71,8 +63,8 @@ def clip_name(backbone: str) -> str:
     source = backbone[len(CLIP) :].strip().removeprefix("hf-hub:").removeprefix("local-dir:")
     folder = Path(source).expanduser()
     if source and folder.is_dir():
-        if not (folder / _CONFIG).is_file():
-            raise missing("description of a CLIP model", folder / _CONFIG)
+        if not (folder / CLIP_CONFIG).is_file():
+            raise missing("description of a CLIP model", folder / CLIP_CONFIG)
         return f"{CLIP}{folder.resolve()}"
     if source.startswith((".", "/", "~")):
         raise missing("folder of a CLIP model", folder)
@@ -88,11 +80,6 @@ def clip_folder(settings: Settings) -> Path | None:
     """The folder that a backbone names, once `clip_name` has spelt it."""
     path = Path(settings.backbone.removeprefix(CLIP))
     return path if settings.has_clip and path.is_absolute() else None
-
-
-def folder_digest(folder: Path) -> str:
-    files = [path for path in folder.iterdir() if path.name == _CONFIG or path.suffix in _WEIGHT_FILES]
-    return json_digest({path.name: file_digest(path) for path in sorted(files)})
 
 
 def packed_clip(settings: Settings) -> bytes:

@@ -2,14 +2,13 @@
 
 from pathlib import Path
 
-from feddg_bench.config.settings import CLIP, Settings
+from feddg_bench.config.settings import CLIP
 from feddg_bench.config.values import content_name, is_content_name
 from feddg_bench.data.cache import cache_folder
 from feddg_bench.errors import InputError
 from feddg_bench.hooks.tensors import Tensors, digest
 from feddg_bench.models.backbones import fetch_weights
 from feddg_bench.models.build import build_network
-from feddg_bench.models.clip import about_clip
 from feddg_bench.models.freezing import unchanging
 from feddg_bench.store.checkpoint import read_model
 from feddg_bench.store.records import Record
@@ -42,13 +41,12 @@ def _starting_weights(folder: RunFolder, record: Record, cache: Path | None) -> 
     planned = plan and plan.request.cache
     cache = cache_folder(cache or (planned if planned and planned.is_dir() else None))
     try:
-        if is_content_name(settings.backbone):
-            return _from_clip_folder(settings, plan.files.get(settings.backbone) if plan else None, cache)
-        if settings.weights:
-            file = plan.file_for("weights", str(settings.weights)) if plan else None
-            if not (file and file.is_file() and content_name(file) == str(settings.weights)):
-                raise _lost(f"file with {settings.weights}", file)
-            settings = settings.model_copy(update={"weights": file})
+        if is_content_name(name := settings.backbone):
+            own = _own("folder", name, plan.file_for("backbone", name) if plan else None)
+            settings = settings.model_copy(update={"backbone": f"{CLIP}{own}"})
+        if name := str(settings.weights or ""):
+            own = _own("file", name, plan.file_for("weights", name) if plan else None)
+            settings = settings.model_copy(update={"weights": own})
         return fetch_weights(settings, cache)
     except InputError as error:
         raise InputError(
@@ -56,13 +54,8 @@ def _starting_weights(folder: RunFolder, record: Record, cache: Path | None) -> 
         ) from error
 
 
-def _from_clip_folder(settings: Settings, folder: Path | None, cache: Path) -> Path | None:
-    if folder and folder.is_dir():
-        weights = fetch_weights(settings.model_copy(update={"backbone": f"{CLIP}{folder}"}), cache)
-        if about_clip(weights).content_name == settings.backbone:
-            return weights
-    raise _lost(f"folder with {settings.backbone}", folder)
-
-
-def _lost(what: str, place: Path | None) -> InputError:
-    return InputError(f"Put the {what} back" + (f" at '{place}'." if place else "."))
+def _own(what: str, name: str, place: Path | None) -> Path:
+    """Return where the user's weights were, if they still are there."""
+    if not (place and place.exists() and content_name(place) == name):
+        raise InputError(f"Put the {what} with {name} back" + (f" at '{place}'." if place else "."))
+    return place

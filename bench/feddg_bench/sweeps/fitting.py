@@ -50,12 +50,6 @@ def _require_consistent(settings: Settings) -> None:
         raise InputError(
             f"head=text needs a backbone={CLIP}REPO, as --preset clip has. Or --set head=linear."
         )
-    if settings.test_share and not settings.val_share:
-        raise InputError("test_share is part of a new split, so it needs a val_share too.")
-    if settings.val_share and settings.val_share + settings.test_share >= 1:
-        raise InputError("val_share and test_share leave no images to train on. Their sum must be below 1.")
-    if settings.val_share and settings.fixed_split:
-        raise InputError("val_share would replace the split that --split fixed asks for. Drop one.")
     if settings.val_mean == "equal" and settings.metric != "accuracy":
         raise InputError(
             f"val_mean has no use with metric={settings.metric}, which adds up the clients' counts. Drop it."
@@ -77,8 +71,6 @@ def _require_effect(recipe: Recipe, settings: Settings) -> None:
 def fit_clients(settings: Settings, listing: Listing) -> Settings:
     """Refuse more clients than images, and give full participation its one spelling."""
     if any(item.client for item in listing.items):
-        if settings.val_share:
-            raise InputError("val_share would cut across the data's own clients. Drop it, or set clients.")
         return settings  # The number of natural clients may differ from target to target.
     held_out = 1 + len(settings.val_domains) + len(listing.fixed_validation)
     clients = count_clients(len(settings.sources) or len(domains_of(listing)) - held_out, settings)

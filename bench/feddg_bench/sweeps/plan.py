@@ -251,7 +251,7 @@ def _by_content(settings: Settings, weights: Path | None) -> tuple[Settings, dic
     if settings.has_clip and (side := about_clip(weights).image_size) != settings.image_size:
         raise InputError(f"{settings.backbone} takes images of {side} pixels. Add --set image_size={side}.")
     if folder := clip_folder(settings):
-        name = about_clip(weights).content_name
+        name = content_name(folder)
         return settings.model_copy(update={"backbone": name}), {name: folder}
     if settings.weights:
         name = content_name(settings.weights)

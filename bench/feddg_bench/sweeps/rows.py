@@ -124,7 +124,7 @@ def build_row(
         sum(map(Tensor.numel, each)) for each in (model.trainable().values(), model.parameters())
     )
     parameters += about_clip(weights).image_parameters if without_tower else 0
-    if method.trains:
+    if method.trains and settings.head == "text":
         _require_weights_to_train(spec, model)
     row = Row(spec, _spec(recipe.stage) if recipe.stage else None)
     return BuiltRow(row, trained * method.trains, parameters, change_to_the_backbone(method, models))
@@ -142,17 +142,14 @@ def _without_image_tower(method: Method, spec: RunSpec, weights: Path | None) ->
 
 
 def _require_weights_to_train(spec: RunSpec, model: Network) -> None:
+    """Refuse settings that a frozen text head leaves without effect."""
     trained, settings = model.trainable(), spec.settings
     if not trained:
         raise InputError(
             f"{spec.method.label} has nothing to train with train={settings.train} and head={settings.head}."
             " Choose train=adapter or train=lora."
         )
-    if (
-        settings.head_lr_factor != 1
-        and settings.head == "text"
-        and not any(n.startswith("head.") for n in trained)
-    ):
+    if settings.head_lr_factor != 1 and not any(n.startswith("head.") for n in trained):
         raise InputError(f"head_lr_factor has no use for {spec.method.label}, whose text head is frozen.")
 
 

@@ -4,15 +4,18 @@ from feddg_bench.engine.jobs import Job
 
 _RESNET_18_BYTES = 45_000_000
 _CUDA_HOST_BYTES = 4_000_000_000  # CUDA's context, cuDNN, cuBLAS and pinned batches. Not measured.
+_FILLING_BYTES = 1_000_000_000  # A worker may have to compute features, which takes no gradients.
 _SECONDS_PER_PIXEL = 4e-6  # ResNet-18 trains on five images of 224 pixels a second, on one core.
 
 
 def run_memory(job: Job) -> int:
     """Guess generously, in bytes: the libraries, a copy of the model for each participant, and a batch."""
     settings, model = job.spec.settings, _model_bytes(job)
-    per_pixel = 600 * (model / _RESNET_18_BYTES) ** 1.5
-    batch = per_pixel * settings.batch_size * settings.image_size**2
-    return int(1.2e9 + model * (2 * _participants(job) + 8) + batch)
+    copies = 2 * _participants(job) + 8 if settings.train == "all" else 4
+    # CLIP's file also holds its text tower, which sees no image.
+    per_pixel = 600 * (model / _RESNET_18_BYTES) ** (1 if settings.has_clip else 1.5)
+    batch = _FILLING_BYTES if job.features else per_pixel * settings.batch_size * settings.image_size**2
+    return int(1.2e9 + model * copies + batch)
 
 
 def host_memory(job: Job) -> int:
