@@ -43,7 +43,9 @@ handed `LocalData` and `Classifier`. [Your own method](plugins.md) shows the hoo
 SECTIONS = {
     "Training and reading results": "run tune report load_model Classifier InputError RunError",
     "Parts": "Part Method Auxiliary Weighting Stage Search check_conformance",
-    "What a hook is handed": "Network Batch Client LocalData Server Update Federation Setup TextEncoder Score",
+    "What a hook is handed": (
+        "Network Batch Client LocalData Server Update Federation Setup TextEncoder Score"
+    ),
     "Tensors": "average read_weights",
     "Watching runs": "Observer RunInfo",
 }
