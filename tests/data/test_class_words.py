@@ -22,7 +22,7 @@ def read(content, name="names.txt", classes=CLASSES):
     [
         "1,one\n10,ten, or X\nn02123045,tabby cat\n",
         'class,name,\r\n"n02123045","tabby cat",\r\n10,"ten, or X",\r\n1,one,\r\n,,\r\n'.encode("utf-8-sig"),
-        "# ImageNet's way\n\nN02123045 tabby_cat\n10 ten, or X\n1  one\nn09999999 other\n",
+        "# ImageNet's way\n\nN02123045 tabby_cat\n10 ten, or X\n1\xa0 one\nn09999999 other\n",
         "1\tone\n10\tten, or X\nn02123045\ttabby cat\nAlarm Clock\talarm clock".encode("utf-16"),
         "1 = “one”\n10: ten, or X\nn02123045;tabby cat\n1;one\n",
     ],
@@ -45,6 +45,8 @@ def test_lines_that_name_no_class_are_reported(logged):
     [
         ("1,one\n10,ten\n", "a.txt", "no words: n02123045. Add lines"),
         ("one\nten\n", "a.txt", "No line of"),
+        ("class,name,checked\n1,one,yes\n", "a.csv", "more columns"),
+        ("1,one\0\n", "a.txt", "control character"),
         ("", "a.txt", "No line of"),
         ("1\n", "a.txt", "gives no words"),
         ("1,one\n1,uno\n", "a.txt", "both 'one' and 'uno'"),

@@ -3,6 +3,7 @@
 import json
 import logging
 import re
+import unicodedata
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -12,7 +13,7 @@ from feddg_bench.system.text import read_text
 
 log = logging.getLogger(__name__)
 
-_SEPARATORS = " \t,;:="
+_SEPARATORS = " \xa0\t,;:="
 _QUOTES = "\"'“”‘’"
 _WORDNET_ID = re.compile(r"n\d{8}", re.IGNORECASE)
 
@@ -45,10 +46,16 @@ def _read_words(file: Path, classes: Sequence[str]) -> dict[str, str]:
         cuts = [place for place, sign in enumerate(f"{line} ") if sign in _SEPARATORS]
         named = [cut for cut in cuts if key(line[:cut].strip(_QUOTES)) in by_key]
         if not named:
+            if not (given or strangers) and len(re.split(r"[,;\t]+", line)) > 2:
+                raise InputError(
+                    f"{file}: the header '{line}' has more columns than the class and its words."
+                )
             strangers.append(line)
             continue
         name = by_key[key(line[: named[-1]].strip(_QUOTES))]
         words = as_words(line[named[-1] :].strip(_SEPARATORS + _QUOTES))
+        if any(unicodedata.category(sign) == "Cc" for sign in words):
+            raise InputError(f"{file}: the line {line!r} holds a control character. Take it out.")
         if not words:
             raise InputError(f"{file}: the line '{line}' gives no words. Write it like `{name},tabby cat`.")
         if given.setdefault(name, words) != words:
