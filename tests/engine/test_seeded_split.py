@@ -112,7 +112,7 @@ def test_the_fedclip_suite_has_both_readings_and_says_how_it_was_changed(bench, 
     shown = bench("reproduce", "own.toml", *options, "--seeds", "0").out
     assert shown.index("a plain mean over all domains") < shown.index("on the unseen domain alone")
     assert "published§ 95.15 95.46 95.36 94.99 95.24" in shown and "is our inference" in shown
-    assert "Gain: over Zero-shot" in shown and "Prompt: 'a picture of a {}'." in shown
+    assert "Gain: over Zero-shot" in shown and "Prompt: “a picture of a {}”." in shown
     assert "Unlike the suite's protocol, this ran with backbone=clip:sha256:" in shown and "rounds=3" in shown
     frame = feddg_bench.report().set_index(["recipe", "target"])
     ours = " ".join(f"{frame.all_domains['fedclip+uniform', target]:.2f}" for target in "abcd")

@@ -88,7 +88,7 @@ def test_the_table_names_each_text_and_compares_with_zero_shot(bench, clip, tiny
     bench("run", "--methods", methods, *options, "--until-round", "2")
     shown = bench("run", "--methods", methods, *options).out
     assert (
-        "'a picture of a {}' for Zero-shot, FedCLIP" in shown and "baseline for CLIP is missing" not in shown
+        "“a picture of a {}” for Zero-shot, FedCLIP" in shown and "baseline for CLIP is missing" not in shown
     )
     assert "FedCLIP has its own defaults: optimizer=adam, lr=5e-05" in shown
     assert "fedclip zero-shot:prompt=a picture of a {} " in shown and "promptfl+ga zero-shot " in shown

@@ -159,7 +159,7 @@ def clip_notes(rows: Sequence[Row]) -> list[str]:
     """State the texts that rows on CLIP classify by, and point to its baseline if that is missing."""
     on_clip, titles, notes = [row for row in rows if row.spec.settings.has_clip], defaultdict(list), []
     for row in (row for row in on_clip if row.spec.data.class_words):
-        prompt = "searched" if "prompt" in row.recipe.searched else f"'{row.spec.settings.prompt}'"
+        prompt = "searched" if "prompt" in row.recipe.searched else f"“{row.spec.settings.prompt}”"
         titles[prompt].append(row.spec.method.title)
         if has_given_words(row.spec.data):
             notes.append(f"The classes were given the names {first_few(row.spec.data.class_words, 4, '; ')}.")

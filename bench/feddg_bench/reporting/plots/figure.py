@@ -30,6 +30,7 @@ MEASURE_TITLES = {"source_val": "Source validation (%)", "target_accuracy": "Tar
 _STYLE: dict[Any, Any] = {
     **dict.fromkeys(("font.size", "axes.titlesize", "axes.labelsize"), 9),
     **dict.fromkeys(("xtick.labelsize", "ytick.labelsize", "legend.fontsize", "legend.title_fontsize"), 8),
+    "axes.formatter.useoffset": False,  # A narrow range would show 94.85 as 0.00.
     "axes.spines.top": False,
     "axes.spines.right": False,
     "legend.frameon": False,
