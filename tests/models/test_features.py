@@ -229,3 +229,8 @@ def test_a_quick_run_resumes_from_its_last_written_round(tiny, monkeypatch, most
     train("scaffold+ga", tiny, settings)
     train("scaffold+ga", tiny, settings, results="unbroken")
     assert outcomes("results") == outcomes("unbroken")
+
+
+def test_a_reference_row_is_not_taken_for_a_method_without_effect(tiny, logged):
+    assert train("single-source", tiny, {"train": "adapter"}).state.iloc[0] == "done"
+    assert not [line for line in logged if "the same model as" in line]

@@ -224,7 +224,7 @@ def _with_features(
     for method, job in {job.spec.method.id: job for job in reversed(jobs)}.items():
         trial = job.model_copy(update={"features": features})
         baseline = trial.model_copy(update={"spec": job.spec.model_copy(update={"method": plain})})
-        comparable = method != plain.id and job.spec.method.trains and plain_trains
+        comparable = method != plain.id and not job.spec.method.is_reference and plain_trains
         reasons[method] = reasons[method] or use_of_pixels(trial, baseline if comparable else None)
         if reasons[method]:
             notes[job.spec.method.name] = (
