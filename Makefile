@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-slow lint docs reference reference-reports
+.PHONY: demo test test-slow lint docs reference reference-reports study study-report fedclip-report
 
 demo: .venv/installed
 	$(BIN)/bench run --methods fedsr,fedsr+ga
@@ -31,11 +31,30 @@ reference: .venv/installed
 	$(BIN)/bench reproduce table1 $(REFERENCE) --seeds 0
 	$(BIN)/bench run $(REFERENCE) --seeds 0 --methods fedprox,fedprox+ga,ga:variant=supplement,ga:variant=released
 
-# From a copy of the records alone, so that unfinished runs and local paths stay out.
+# Repeats the study of GA from nothing, beside the committed one. It can be stopped and repeated.
+study: .venv/installed
+	$(BIN)/bench reproduce results/study.toml --preset probe --seeds 0-9 --results results/study-again --reports reports/study-again
+
+# Reports are made from a copy of the records alone, so that unfinished runs and local paths stay out.
+define copy_records
+	rm -rf build/records reports/$(1) && mkdir -p build/records
+	find results/$(1) -name record.json -o -name 'stage-*.json' -o -path '*/searches/*.json' | tar cf - -T - | tar xf - -C build/records
+endef
+REPORT := cd build/records && ../../$(BIN)/bench report
+
 reference-reports: .venv/installed
-	rm -rf build/records reports/reference && mkdir -p build/records
-	tar cf - results/reference/*/record.json results/reference/*/stage-*.json | tar xf - -C build/records
-	cd build/records && ../../$(BIN)/bench report --results results/reference --suite all --out ../../reports/reference
+	$(call copy_records,reference)
+	$(REPORT) --results results/reference --suite all --out ../../reports/reference
+
+# The first report draws GA against its controls. The suite's own plot has every row against FedAvg.
+study-report: .venv/installed
+	$(call copy_records,study)
+	$(REPORT) --results results/study --out ../../reports/study > /dev/null
+	$(REPORT) --results results/study --suite ../../results/study.toml --out ../../reports/study
+
+fedclip-report: .venv/installed
+	$(call copy_records,fedclip)
+	$(REPORT) --results results/fedclip --suite fedclip --out ../../reports/fedclip
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11 or later is needed: make PYTHON=python3.12")'
