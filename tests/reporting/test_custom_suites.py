@@ -224,4 +224,6 @@ def test_a_tuned_suite_trains_what_it_lacks(bench, tiny, no_plots):
     command = shlex.split(re.search(r"bench (reproduce .*)", printed)[1])
     assert "missing" not in bench(*command, "--jobs", "1").out
     assert len(list(Path("results/runs").glob("*/record.json"))) == 4
-    assert "lr searched" in Path("reports/runs/paper-protocol.tex").read_text()
+    protocol = Path("reports/runs/paper-protocol.tex").read_text()
+    assert protocol.count(" lr searched") == 1 and re.search("all rows: .* lr searched", protocol)
+    assert re.search("FedProx: fedprox.mu searched", protocol) and "FedAvg:" not in protocol

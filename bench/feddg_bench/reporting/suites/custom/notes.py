@@ -118,13 +118,20 @@ def protocol_table(suite: CustomSuite, panels: Sequence[Panel], of: Table) -> Ta
         for row in group.rows:
             done = f"{len(row.picks)}/{len(group.cells(row))}"
             body.append([Cell(row.title, row=row), *cells(panel.title, row.label, len(row.seeds), done)])
-        shared = ", ".join(setting_text(*each) for each in group.shared_settings.items())
+        shared = [setting_text(*each) for each in group.shared_settings.items()]
+        own = {row: _own_settings(row) for row in group.rows}
+        # Repeated for each row, the common ranges would push a long table off its page.
+        common = [text for text in own[group.rows[0]] if all(text in texts for texts in own.values())]
         notes += [
             f"{captions.data_title(group.data)}. Targets: {', '.join(group.targets)}. Seeds:"
             f" {', '.join(map(str, sorted({seed for row in group.rows for seed in row.seeds})))}."
             f" {captions.selection_text(group.rule, group)} {captions.protocol_text(group)}",
-            f"{panel.title}, all rows: {shared}.",
-            *(f"{panel.title}, {row.title}: {text}" for row in group.rows if (text := _own_settings(row))),
+            f"{panel.title}, all rows: {', '.join(shared + common)}.",
+            *(
+                f"{panel.title}, {row.title}: {', '.join(rest)}."
+                for row, texts in own.items()
+                if (rest := [text for text in texts if text not in common])
+            ),
             *captions.row_notes(group.rows),
         ]
     notes.append(
@@ -147,10 +154,9 @@ def protocol_table(suite: CustomSuite, panels: Sequence[Panel], of: Table) -> Ta
     return table if body else None
 
 
-def _own_settings(row: Row) -> str:
+def _own_settings(row: Row) -> list[str]:
     """A row's parts' settings, and the ranges that it was searched in."""
     space = row.recipe.tuning.space if row.recipe.tuning else {}
     own = [name for name in row.recipe.settings if ("." in name or name in row.telling) and name not in space]
     texts = [setting_text(name, row.recipe.settings[name]) for name in own]
-    texts += [f"{name} searched ({range_text(search)})" for name, search in space.items()]
-    return ", ".join(texts) + "." * bool(texts)
+    return texts + [f"{name} searched ({range_text(search)})" for name, search in space.items()]
