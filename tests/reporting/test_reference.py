@@ -1,9 +1,12 @@
-"""The committed records are sound, and the committed tables follow from them."""
+"""The committed records are sound, and the committed tables and the docs' figures follow from them."""
 
+import csv
 import re
 import shutil
+from collections import Counter
 from pathlib import Path
 
+import pandas as pd
 import pytest
 
 from feddg_bench.config.layers import preset_settings
@@ -11,15 +14,14 @@ from feddg_bench.config.registry import Registry
 from feddg_bench.store.runs import run_folders
 from helpers import ROOT
 
-STORE, REPORTS = Path("results/reference"), ROOT / "reports/reference"
+SUITES = {"reference": "all", "fedclip": "fedclip", "study": ROOT / "results/study.toml"}
 MANY_CLIENTS = {"clients_per_domain": 10, "clients_per_round": 10, "local_steps": 5}
 
 
-@pytest.fixture
-def files():
-    """A copy of the records, without what a local `make reference` leaves beside them."""
-    patterns = [f"{STORE}/*/{name}.json" for name in ("record", "stage-*")]
-    found = [file for pattern in patterns for file in ROOT.glob(pattern)]
+def copy_records(name):
+    """Copy a store's records, without what a local run leaves beside them."""
+    patterns = ("*/record.json", "*/stage-*.json", "searches/*.json")
+    found = [file for pattern in patterns for file in (ROOT / "results" / name).glob(pattern)]
     assert found
     for file in found:
         file.parent.relative_to(ROOT).mkdir(parents=True, exist_ok=True)
@@ -27,29 +29,64 @@ def files():
     return found
 
 
-def test_the_tables_match_the_records(bench, files, no_plots):
-    bench("report", "--results", STORE, "--suite", "all", "--out", "rebuilt")
+@pytest.mark.parametrize("name", SUITES)
+def test_the_tables_match_the_records(bench, name, no_plots):
+    copy_records(name)
+    bench("report", "--results", f"results/{name}", "--suite", SUITES[name], "--out", "rebuilt")
+    committed = [file for file in (ROOT / "reports" / name).iterdir() if file.suffix in (".tex", ".md")]
+    assert len(committed) > 2
+    for file in committed:
+        assert Path("rebuilt", file.name).read_text() == file.read_text(), "Rebuild it with `make`."
 
-    def tables(folder):
-        return {file.name: file.read_text() for file in folder.iterdir() if file.suffix in (".tex", ".md")}
 
-    assert tables(Path("rebuilt")) == tables(REPORTS), "Run `make reference-reports`."
-
-
-def test_the_records_are_small_and_hold_no_path(files):
+@pytest.mark.parametrize("name", SUITES)
+def test_the_records_are_small_hold_no_path_and_are_of_todays_parts(name):
+    files, parts = copy_records(name), Registry().parts
     assert sum(file.stat().st_size for file in files) < 10e6
     assert not [file for file in files if re.search(r'"(~?/|[A-Za-z]:\\)', file.read_text())]
-
-
-def test_the_records_are_of_todays_preset_and_methods(files):
-    preset, parts = preset_settings("cpu"), Registry().parts
-    specs = [folder.record().spec for folder in run_folders(STORE)]
-    assert specs
-    for spec in specs:
-        assert spec.settings in (preset, preset.model_copy(update=MANY_CLIENTS))
+    for spec in (folder.record().spec for folder in run_folders(Path("results", name))):
         assert all(part.version == parts[part.name].version for part in (spec.method, spec.weighting))
 
 
-def test_the_readme_repeats_the_reports_rows():
-    rows = re.findall(r"^\| (?:Fed|ELCFS|CCST).*", (ROOT / "README.md").read_text(), re.M)
-    assert rows and set(rows) <= set((REPORTS / "report.md").read_text().splitlines())
+def test_the_reference_records_are_of_todays_preset():
+    copy_records("reference")
+    preset = preset_settings("cpu")
+    settings = {folder.record().spec.settings for folder in run_folders(Path("results/reference"))}
+    assert settings == {preset, preset.model_copy(update=MANY_CLIENTS)}
+
+
+def test_the_study_is_whole_and_each_chosen_trial_validated_best():
+    def rows(name):
+        return list(csv.DictReader((ROOT / "reports/study" / name).read_text().splitlines()))
+
+    def cell(row):
+        return row["recipe"], row["target"], row["seed"]
+
+    chosen, trials = rows("runs.csv"), rows("trials.csv")
+    assert set(Counter(row["recipe"] for row in chosen if row["state"] == "done").values()) == {4 * 10}
+    assert Counter(map(cell, trials)) == dict.fromkeys(map(cell, chosen), 4)
+    best = {cell(row): float(row["source_val"]) for row in chosen}
+    assert all(float(row["validation"] or 0) <= best[cell(row)] for row in trials)
+
+
+def test_the_results_page_repeats_the_reports_rows():
+    lines = (ROOT / "docs/results.md").read_text().splitlines()
+    rows = {line for line in lines if line.startswith("|") and ("±" in line or "\\[" in line)}
+    reported = {
+        line for name in SUITES for line in (ROOT / "reports" / name / "report.md").read_text().splitlines()
+    }
+    assert rows and rows <= reported
+
+
+def test_the_readmes_headline_has_the_studys_gains():
+    (file,) = (ROOT / "reports/study").glob("*-tuned4-gains.png")
+    chosen = pd.read_csv(file.with_name("runs.csv"))
+    means = chosen.groupby("recipe").accuracy.mean()
+    gains = {
+        control: [means[f"{base}+ga"] - means[base + control] for base in ("fedavg", "fedprox", "fedsr")]
+        for control in ("", "+uniform")
+    }
+    readme = " ".join((ROOT / "README.md").read_text().replace("−", "-").split())
+    assert str(file.relative_to(ROOT)) in readme
+    assert "adds {:.1f} points to FedAvg and {:.1f} to FedProx".format(*gains[""]) in readme
+    assert "by {:+.1f}, {:+.1f} and {:+.1f}".format(*gains["+uniform"]) in readme
