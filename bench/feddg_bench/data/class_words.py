@@ -39,7 +39,8 @@ def _has_words(name: str) -> bool:
 
 
 def _read_words(file: Path, classes: Sequence[str]) -> dict[str, str]:
-    by_key, strangers = {key(name): name for name in classes}, []
+    by_key = {key(name): name for name in classes}
+    strangers: list[str] = []
     given: dict[str, str] = {}
     for line in _lines(file):
         # The longest start that names a class, as a class's own name may hold a separator.
