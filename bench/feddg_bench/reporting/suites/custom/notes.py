@@ -118,20 +118,11 @@ def protocol_table(suite: CustomSuite, panels: Sequence[Panel], of: Table) -> Ta
         for row in group.rows:
             done = f"{len(row.picks)}/{len(group.cells(row))}"
             body.append([Cell(row.title, row=row), *cells(panel.title, row.label, len(row.seeds), done)])
-        shared = [setting_text(*each) for each in group.shared_settings.items()]
-        own = {row: _own_settings(row) for row in group.rows}
-        # Repeated for each row, the common ranges would push a long table off its page.
-        common = [text for text in own[group.rows[0]] if all(text in texts for texts in own.values())]
         notes += [
             f"{captions.data_title(group.data)}. Targets: {', '.join(group.targets)}. Seeds:"
             f" {', '.join(map(str, sorted({seed for row in group.rows for seed in row.seeds})))}."
             f" {captions.selection_text(group.rule, group)} {captions.protocol_text(group)}",
-            f"{panel.title}, all rows: {', '.join(shared + common)}.",
-            *(
-                f"{panel.title}, {row.title}: {', '.join(rest)}."
-                for row, texts in own.items()
-                if (rest := [text for text in texts if text not in common])
-            ),
+            *_setting_notes(panel.title, group),
             *captions.row_notes(group.rows),
         ]
     notes.append(
@@ -152,6 +143,18 @@ def protocol_table(suite: CustomSuite, panels: Sequence[Panel], of: Table) -> Ta
         label=suite.label and f"{suite.label}-protocol",
     )
     return table if body else None
+
+
+def _setting_notes(title: str, group: Group) -> Iterator[str]:
+    """What all rows have in common, and then what each row adds to it."""
+    shared = [setting_text(*each) for each in group.shared_settings.items()]
+    own = {row: _own_settings(row) for row in group.rows}
+    # Repeated for each row, the common ranges would push a long table off its page.
+    common = [text for text in own[group.rows[0]] if all(text in texts for texts in own.values())]
+    yield f"{title}, all rows: {', '.join(shared + common)}."
+    for row, texts in own.items():
+        if rest := [text for text in texts if text not in common]:
+            yield f"{title}, {row.title}: {', '.join(rest)}."
 
 
 def _own_settings(row: Row) -> list[str]:
