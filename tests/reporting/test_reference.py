@@ -1,9 +1,7 @@
 """The committed records are sound, and the committed tables and the docs' figures follow from them."""
 
-import csv
 import re
 import shutil
-from collections import Counter
 from pathlib import Path
 
 import pandas as pd
@@ -15,6 +13,7 @@ from feddg_bench.store.runs import run_folders
 from helpers import ROOT
 
 SUITES = {"reference": "all", "fedclip": "fedclip", "study": ROOT / "results/study.toml"}
+STUDY = ROOT / "reports/study"
 MANY_CLIENTS = {"clients_per_domain": 10, "clients_per_round": 10, "local_steps": 5}
 
 
@@ -29,14 +28,24 @@ def copy_records(name):
     return found
 
 
-@pytest.mark.parametrize("name", SUITES)
-def test_the_tables_match_the_records(bench, name, no_plots):
+@pytest.mark.parametrize(
+    ("name", "kept"),
+    [
+        ("reference", ["*.tex", "*.md"]),
+        ("fedclip", ["fedclip*.tex", "*.md"]),
+        ("study", ["study*.tex", "*-tuned4-gains.tex", "*.md"]),
+    ],
+)
+def test_the_tables_match_the_records(bench, name, kept, no_plots):
     copy_records(name)
     bench("report", "--results", f"results/{name}", "--suite", SUITES[name], "--out", "rebuilt")
-    committed = [file for file in (ROOT / "reports" / name).iterdir() if file.suffix in (".tex", ".md")]
+
+    def tables(folder):
+        return {file.name: file.read_text() for pattern in kept for file in folder.glob(pattern)}
+
+    committed = tables(ROOT / "reports" / name)
     assert len(committed) > 2
-    for file in committed:
-        assert Path("rebuilt", file.name).read_text() == file.read_text(), "Rebuild it with `make`."
+    assert tables(Path("rebuilt")) == committed, "Rebuild it with `make`."
 
 
 @pytest.mark.parametrize("name", SUITES)
@@ -44,7 +53,9 @@ def test_the_records_are_small_hold_no_path_and_are_of_todays_parts(name):
     files, parts = copy_records(name), Registry().parts
     assert sum(file.stat().st_size for file in files) < 10e6
     assert not [file for file in files if re.search(r'"(~?/|[A-Za-z]:\\)', file.read_text())]
-    for spec in (folder.record().spec for folder in run_folders(Path("results", name))):
+    specs = [folder.record().spec for folder in run_folders(Path("results", name))]
+    assert specs
+    for spec in specs:
         assert all(part.version == parts[part.name].version for part in (spec.method, spec.weighting))
 
 
@@ -56,17 +67,12 @@ def test_the_reference_records_are_of_todays_preset():
 
 
 def test_the_study_is_whole_and_each_chosen_trial_validated_best():
-    def rows(name):
-        return list(csv.DictReader((ROOT / "reports/study" / name).read_text().splitlines()))
-
-    def cell(row):
-        return row["recipe"], row["target"], row["seed"]
-
-    chosen, trials = rows("runs.csv"), rows("trials.csv")
-    assert set(Counter(row["recipe"] for row in chosen if row["state"] == "done").values()) == {4 * 10}
-    assert Counter(map(cell, trials)) == dict.fromkeys(map(cell, chosen), 4)
-    best = {cell(row): float(row["source_val"]) for row in chosen}
-    assert all(float(row["validation"] or 0) <= best[cell(row)] for row in trials)
+    cell = ["recipe", "target", "seed"]
+    chosen = pd.read_csv(STUDY / "runs.csv").set_index(cell)
+    trials = pd.read_csv(STUDY / "trials.csv").groupby(cell)
+    assert set(chosen.state.eq("done").groupby("recipe").sum()) == {4 * 10}
+    assert trials.size().to_dict() == dict.fromkeys(chosen.index, 4)
+    assert trials.validation.max().to_dict() == chosen.source_val.to_dict()
 
 
 def test_the_results_page_repeats_the_reports_rows():
@@ -79,9 +85,8 @@ def test_the_results_page_repeats_the_reports_rows():
 
 
 def test_the_readmes_headline_has_the_studys_gains():
-    (file,) = (ROOT / "reports/study").glob("*-tuned4-gains.png")
-    chosen = pd.read_csv(file.with_name("runs.csv"))
-    means = chosen.groupby("recipe").accuracy.mean()
+    (file,) = STUDY.glob("*-tuned4-gains.png")
+    means = pd.read_csv(STUDY / "runs.csv").groupby("recipe").accuracy.mean()
     gains = {
         control: [means[f"{base}+ga"] - means[base + control] for base in ("fedavg", "fedprox", "fedsr")]
         for control in ("", "+uniform")
