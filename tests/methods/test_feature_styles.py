@@ -2,21 +2,22 @@
 
 import dataclasses
 from collections import Counter
+from types import SimpleNamespace
 
 import pytest
 import torch
 import torch.nn.functional as F
 from scipy import stats
 from torch.testing import assert_close
-from turns import first_turn
+from turns import first_turn, mixed_styles
 
-from feddg_bench import InputError, Network, Setup
+from feddg_bench import Batch, InputError, Network, Setup
 from feddg_bench.config.settings import Settings
 from feddg_bench.hooks.network import Normalize
 from feddg_bench.models.backbones import build_backbone
 from feddg_methods.algorithms import stablefdg
 from feddg_methods.algorithms.dsu import DSU, perturb_styles
-from feddg_methods.algorithms.mixstyle import MixStyle, draw_beta, mix_styles
+from feddg_methods.algorithms.mixstyle import MixStyle, draw_beta
 from feddg_methods.algorithms.stablefdg import Highlighter, StableFDG
 from helpers import record_of, train
 
@@ -36,8 +37,8 @@ def network(backbone, size):
 
 
 def test_mixstyles_examples():
-    assert_close(mix_styles(TWO_IMAGES, SWAP, torch.full([2], 0.5)).flatten(), torch.tensor([1.0, 4, 1, 4]))
-    assert_close(mix_styles(TWO_IMAGES, SWAP, torch.ones(2)), TWO_IMAGES)
+    assert_close(mixed_styles(TWO_IMAGES, SWAP, torch.full([2], 0.5)).flatten(), torch.tensor([1.0, 4, 1, 4]))
+    assert_close(mixed_styles(TWO_IMAGES, SWAP, torch.ones(2)), TWO_IMAGES)
 
 
 def test_dsus_examples():
@@ -49,7 +50,7 @@ def test_dsus_examples():
 
 def test_mixstyle_detaches_its_statistics_and_dsu_does_not():
     maps = TWO_IMAGES.clone().requires_grad_()
-    (gradient,) = torch.autograd.grad(mix_styles(maps, SWAP, torch.full([2], 0.5)).sum(), maps)
+    (gradient,) = torch.autograd.grad(mixed_styles(maps, SWAP, torch.full([2], 0.5)).sum(), maps)
     assert_close(gradient.flatten(), torch.tensor([1.5, 1.5, 0.75, 0.75]))
     noise = torch.randn(3, 2, 2, 1, 1, dtype=torch.float64)
     assert torch.autograd.gradcheck(
@@ -70,14 +71,42 @@ def test_the_taps_of_a_resnet_and_the_size_of_the_attention():
     stages = [f"layer{number}" for number in (1, 2, 3, 4)]
     assert MixStyle().layers(model) == stages[:3] and MixStyle(stages=2).layers(model) == stages[:2]
     assert DSU().layers(model) == ["conv1", "maxpool", *stages]
-    with pytest.raises(ValueError, match="layer4 gives 1 × 1 maps"):
-        DSU().build(model, setup)
     with pytest.raises(ValueError, match="at most 3 stages"):
         MixStyle(stages=4).build(model, setup)
     before = sum(weight.nbytes for weight in model.parameters())
     StableFDG().build(model, setup)
     assert model.head.in_features == 1024 and model(torch.rand(2, 3, 32, 32)).shape == (2, 7)
     assert round((sum(weight.nbytes for weight in model.parameters()) - before) / 1e6, 2) == 0.14
+
+
+@pytest.mark.parametrize(
+    ("method", "size", "changed"),
+    [
+        (MixStyle(probability=1), 64, ["layer1", "layer2"]),
+        (MixStyle(probability=1), 112, ["layer1", "layer2", "layer3"]),
+        (MixStyle(probability=1, smallest_map=4), 64, ["layer1", "layer2", "layer3"]),
+        (DSU(probability=1), 64, ["layer1", "layer2"]),
+        (DSU(probability=1), 224, ["layer1", "layer2", "layer3", "layer4"]),
+        (StableFDG(probability=1), 64, ["layer1", "layer2"]),
+    ],
+)
+def test_maps_under_7_by_7_are_passed_over(method, size, changed):
+    model, setup = network("resnet18", size)
+    model, outputs, inputs = method.build(model, setup).train(), {}, {}
+    stages = [f"layer{number}" for number in (1, 2, 3, 4)]
+    for stage, following in zip(stages, [*stages[1:], "global_pool"], strict=True):
+        own, following = map(model.backbone.get_submodule, (stage, following))
+        own.register_forward_hook(lambda _, given, output, stage=stage: outputs.update({stage: output}))
+        following.register_forward_pre_hook(lambda _, given, stage=stage: inputs.update({stage: given[0]}))
+    batch = Batch(torch.rand(4, 3, size, size), torch.tensor([0, 1, 0, 1]), torch.arange(4))
+    method.loss(model, batch, SimpleNamespace(message={}))
+    assert [stage for stage in inputs if not torch.equal(inputs[stage], outputs[stage])] == changed
+
+
+@pytest.mark.parametrize("method", [MixStyle(), DSU(), StableFDG()])
+def test_a_method_with_no_map_to_tap_is_refused(method):
+    with pytest.raises(ValueError, match="taps none under 7 × 7. Raise image_size"):
+        method.build(*network("resnet18", 12))
 
 
 def test_a_transformer_is_refused():
@@ -104,7 +133,8 @@ def test_a_layers_output_is_had_without_the_later_layers():
 
 def test_a_style_of_2_explores_to_5_from_a_mean_of_1():
     maps = torch.tensor([[-1.0, 1], [1, 3]]).view(2, 1, 1, 2)
-    assert_close(stablefdg.explore(maps, torch.tensor([1]), 3).flatten(), torch.tensor([4.0, 6]))
+    unmixed = stablefdg.explore(maps, torch.tensor([1]), 3, torch.arange(3), torch.ones(3))
+    assert_close(unmixed.flatten(), torch.tensor([-1.0, 1, 1, 3, 4, 6]))
 
 
 def test_copies_go_to_the_rarest_class():

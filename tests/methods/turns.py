@@ -5,6 +5,8 @@ from importlib.metadata import entry_points
 
 import pytest
 
+from feddg_methods.algorithms import mixstyle
+
 
 class Caught(BaseException):
     """Ends a run. The engine would turn an Exception into a failed training."""
@@ -32,3 +34,10 @@ def first_turn(recipe, start_run, index=0):
         wrap(patch, method_class(recipe), "client_train", catch)
         start_run()
     return caught.value.args
+
+
+def mixed_styles(maps, partners, own_share):
+    """What MixStyle's tap gives with these draws."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(mixstyle, "draw_pairs", lambda *_: (partners, own_share))
+        return mixstyle.MixStyle(probability=1).mix(maps)

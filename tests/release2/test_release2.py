@@ -21,7 +21,7 @@ from feddg_bench.store.runs import run_folders
 HERE = Path(__file__).parent
 STUDY, DIGESTS = (runpy.run_path(str(HERE / name)) for name in ("study.py", "digests.py"))
 SAVED = json.loads(DIGESTS["FILE"].read_text())
-MENDED = ()
+MENDED = ("dsu", "fedadg", "fedbn", "mixstyle", "stablefdg")
 """The parts whose results have changed on purpose."""
 
 

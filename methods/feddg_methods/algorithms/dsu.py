@@ -13,8 +13,10 @@ from torch import Tensor
 from feddg_bench import Batch, Client, Method, Network, Search, Setup
 from feddg_methods.common.feature_styles import (
     EPSILON,
+    MapSide,
     happens,
     main_stages,
+    on_large_maps,
     require_styles,
     restyle,
     styles_of,
@@ -32,8 +34,10 @@ class DSU(Method):
     """Augments by adding noise to feature styles within a client."""
 
     citation = "Li et al., ICLR 2022"
+    version = 2
 
     probability: Annotated[float, Field(ge=0, le=1)] = 0.5
+    smallest_map: MapSide = 7
 
     search_space = {"probability": Search.linear(0.1, 0.9)}
 
@@ -42,11 +46,12 @@ class DSU(Method):
         return [name for name in ("conv1", "maxpool") if hasattr(model.backbone, name)] + main_stages(model)
 
     def build(self, model: Network, setup: Setup) -> Network:
-        require_styles(model, setup, self.layers(model))
+        require_styles(model, setup, self.layers(model), self.smallest_map)
         return model
 
     def loss(self, model: Network, batch: Batch, client: Client) -> Tensor:
-        with model.tapped(dict.fromkeys(self.layers(model), self.perturb)):
+        tap = on_large_maps(self.perturb, self.smallest_map)
+        with model.tapped(dict.fromkeys(self.layers(model), tap)):
             return super().loss(model, batch, client)
 
     def perturb(self, maps: Tensor) -> Tensor:

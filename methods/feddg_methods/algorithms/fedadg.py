@@ -4,7 +4,8 @@ It follows the authors' script for PACS. Departures: the plain phase is a share 
 they have 3 epochs of 10. The noise has 512 entries. The discriminator's random projection is frozen, and
 it sees the features of the model's own pass, not of a second one in eval mode. `gan_lr` is constant, at
 about the most that their warm-up reaches. The generator loses its last ReLU where features can be negative.
-They average uniformly (`+uniform`).
+Their head has two linear layers. They make a new optimiser each round for all but the discriminator, and
+average uniformly (`+uniform`).
 """
 
 from collections.abc import Mapping
@@ -45,10 +46,12 @@ class Discriminator(nn.Module):
 
     def __init__(self, classes: int, width: int, features: int) -> None:
         super().__init__()
-        self.register_buffer("projection", nn.Linear(features, width).weight.detach(), persistent=False)
-        self.layers = nn.Sequential(
-            nn.Linear(width + classes, width), nn.LeakyReLU(), nn.Linear(width, 1), nn.Sigmoid()
-        )
+        projection = torch.empty(width, features)
+        first, last = nn.Linear(width + classes, width), nn.Linear(width, 1)
+        for weight in (projection, first.weight, last.weight):
+            nn.init.kaiming_uniform_(weight)
+        self.register_buffer("projection", projection, persistent=False)
+        self.layers = nn.Sequential(first, nn.LeakyReLU(), last, nn.Sigmoid())
 
     def forward(self, features: Tensor, codes: Tensor) -> Tensor:
         return self.layers(torch.cat([F.linear(features, self.projection), codes], 1))
@@ -81,6 +84,7 @@ class FedADG(Method):
 
     citation = "Zhang et al., arXiv:2111.10487"
     shares = "a generator that models its features class by class, every round"
+    version = 2
     local = ("discriminator",)
     conformance_settings = {"generator_width": 16, "discriminator_width": 16}
 

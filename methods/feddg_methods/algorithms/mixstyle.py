@@ -1,7 +1,7 @@
 """MixStyle: blend the feature styles of random pairs of images in a batch.
 
 Departures: it runs inside each client, so a client with one domain mixes only that domain's styles.
-It follows layers 1 to 3 of a ResNet. The authors' example has layers 1 and 2 (`stages=2`).
+It follows layers 1 to 3 of a ResNet, as the authors do on PACS. On OfficeHome they use `stages=2`.
 """
 
 import math
@@ -13,7 +13,15 @@ from pydantic import Field, PositiveFloat, PositiveInt
 from torch import Tensor
 
 from feddg_bench import Batch, Client, Method, Network, Search, Setup
-from feddg_methods.common.feature_styles import happens, main_stages, require_styles, restyle, styles_of
+from feddg_methods.common.feature_styles import (
+    MapSide,
+    happens,
+    main_stages,
+    on_large_maps,
+    require_styles,
+    restyle,
+    styles_of,
+)
 
 
 def draw_beta(alpha: float, count: int, device: torch.device) -> Tensor:
@@ -27,16 +35,14 @@ def draw_beta(alpha: float, count: int, device: torch.device) -> Tensor:
     return (1 + x / (w + x.square()).sqrt()) / 2
 
 
-def mix_styles(maps: Tensor, partners: Tensor, own_share: Tensor) -> Tensor:
-    """Return maps that keep `own_share` of their style, and take the rest from their partner's."""
-    own = styles_of(maps.detach())
-    return restyle(maps, own, own[partners].lerp(own, own_share.view(-1, 1, 1, 1, 1)))
+def blend(styles: Tensor, partners: Tensor, own_share: Tensor) -> Tensor:
+    """Return styles that keep `own_share` of themselves, and take the rest from their partners."""
+    return styles[partners].lerp(styles, own_share.view(-1, 1, 1, 1, 1))
 
 
-def mix_at_random(maps: Tensor, alpha: float) -> Tensor:
-    """Mix with the partners of a random permutation, at shares drawn from Beta(α, α)."""
-    count, device = len(maps), maps.device
-    return mix_styles(maps, torch.randperm(count, device=device), draw_beta(alpha, count, device))
+def draw_pairs(alpha: float, count: int, device: torch.device) -> tuple[Tensor, Tensor]:
+    """Draw the partners, as a random permutation, and the own shares, from Beta(α, α)."""
+    return torch.randperm(count, device=device), draw_beta(alpha, count, device)
 
 
 @dataclass(frozen=True)
@@ -44,10 +50,12 @@ class MixStyle(Method):
     """Augments by mixing feature styles within a client."""
 
     citation = "Zhou et al., ICLR 2021"
+    version = 2
 
     probability: Annotated[float, Field(ge=0, le=1)] = 0.5
     alpha: PositiveFloat = 0.1
     stages: PositiveInt | None = None  # How many are tapped. By default, all but the last.
+    smallest_map: MapSide = 7
 
     search_space = {
         "probability": Search.linear(0.1, 0.9),
@@ -60,14 +68,17 @@ class MixStyle(Method):
         return main_stages(model)[:-1][: self.stages]
 
     def build(self, model: Network, setup: Setup) -> Network:
-        require_styles(model, setup, layers := self.layers(model))
+        require_styles(model, setup, layers := self.layers(model), self.smallest_map)
         if self.stages and self.stages > len(layers):
             raise ValueError(f"it can tap at most {len(layers)} stages of this backbone")
         return model
 
     def loss(self, model: Network, batch: Batch, client: Client) -> Tensor:
-        with model.tapped(dict.fromkeys(self.layers(model), self.mix)):
+        with model.tapped(dict.fromkeys(self.layers(model), on_large_maps(self.mix, self.smallest_map))):
             return super().loss(model, batch, client)
 
     def mix(self, maps: Tensor) -> Tensor:
-        return mix_at_random(maps, self.alpha) if happens(self.probability) else maps
+        if not happens(self.probability):
+            return maps
+        own = styles_of(maps.detach())
+        return restyle(maps, own, blend(own, *draw_pairs(self.alpha, len(maps), maps.device)))

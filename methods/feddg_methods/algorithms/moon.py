@@ -1,7 +1,7 @@
 """MOON: draw a batch's features towards the global model's, and away from the client's last model's.
 
-Departure: there is no projection head by default, so that the network is the other methods'. The authors'
-default is `projection=256`.
+Departures: there is no projection head by default, so that the network is the other methods'. The authors'
+default is `projection=256`. They make a new optimiser each round.
 """
 
 from dataclasses import dataclass

@@ -3,7 +3,8 @@
 Departures: a client clusters its images' styles, and the authors cluster whole feature maps. The style
 network and its conventions are CCST's, and a decoder that is trained here learns the one shared style.
 Images and copies take one pass together, so BatchNorm sees both at once. Their features come from a further
-linear layer, so `l2` was chosen for another scale.
+linear layer, so `l2` was chosen for another scale. They measure styles before VGG's last ReLU, and apply
+them after it.
 """
 
 from collections.abc import Sequence

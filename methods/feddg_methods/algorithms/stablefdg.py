@@ -3,7 +3,8 @@
 Departures: the images that keep their style are the k-means++ seeds, after the paper. The authors' code
 gives the centres of one k-means step to the first half of the batch. An image that is alone in its class
 is its own copy and its own partner, where they draw a further batch. Styles are surveyed in eval mode, and
-their spread is the biased deviation. The authors average uniformly (`+uniform`).
+their spread is the biased deviation. The authors update BatchNorm with a second, unperturbed batch at every
+step, make a new optimiser each round, keep the rate constant, and average uniformly (`+uniform`).
 """
 
 from collections.abc import Mapping
@@ -17,8 +18,16 @@ from pydantic import Field, NonNegativeFloat
 from torch import Tensor, nn
 
 from feddg_bench import Batch, Client, Method, Network, Search, Server, Setup, Tensors
-from feddg_methods.algorithms.mixstyle import mix_at_random
-from feddg_methods.common.feature_styles import happens, main_stages, require_styles, restyle, styles_of
+from feddg_methods.algorithms.mixstyle import blend, draw_pairs
+from feddg_methods.common.feature_styles import (
+    MapSide,
+    happens,
+    main_stages,
+    on_large_maps,
+    require_styles,
+    restyle,
+    styles_of,
+)
 
 _ATTENTION_CHANNELS = 30
 _MIXING_ALPHA = 0.1
@@ -55,11 +64,16 @@ def choose_copies(labels: Tensor, count: int) -> Tensor:
     return torch.rand(candidates.shape, device=labels.device).masked_fill(~candidates, -1).argmax(1)
 
 
-def explore(maps: Tensor, chosen: Tensor, exploration: float) -> Tensor:
-    """Return copies of the chosen maps, with their styles pushed away from the batch's mean style."""
-    styles = styles_of(maps.detach())
-    own = styles[chosen]
-    return restyle(maps.index_select(0, chosen), own, own + exploration * (own - styles.mean(0)))
+def explore(maps: Tensor, chosen: Tensor, exploration: float, partners: Tensor, own_share: Tensor) -> Tensor:
+    """Append copies of the chosen maps, push their styles away from the batch's mean, and mix all styles.
+
+    A pushed deviation may be negative, and is mixed with its sign. Only the new styles are detached.
+    """
+    own = styles_of(maps)
+    styles = own.detach()
+    pushed = styles[chosen] + exploration * (styles[chosen] - styles.mean(0))
+    maps, own = (torch.cat([each, each.index_select(0, chosen)]) for each in (maps, own))
+    return restyle(maps, own, blend(torch.cat([styles, pushed]), partners, own_share))
 
 
 def next_of_class(labels: Tensor) -> Tensor:
@@ -91,16 +105,18 @@ class StableFDG(Method):
 
     citation = "Park et al., NeurIPS 2023"
     shares = "the mean and spread of its feature styles, every round, with one other client"
+    version = 2
 
     probability: Annotated[float, Field(ge=0, le=1)] = 0.5
     exploration: NonNegativeFloat = 3.0
     oversample: Annotated[float, Field(ge=0, le=8)] = 1.0  # Copies, as a multiple of the batch
     attention: bool = True
+    smallest_map: MapSide = 7
 
     search_space = {"probability": Search.linear(0.2, 0.8), "exploration": Search.linear(1, 5)}
 
     def build(self, model: Network, setup: Setup) -> Network:
-        require_styles(model, setup, main_stages(model)[:-1])
+        require_styles(model, setup, main_stages(model)[:-1], self.smallest_map)
         if self.attention:
             if setup.settings.train == "adapter":
                 raise ValueError("its attention doubles the features, so train=adapter needs attention=false")
@@ -132,11 +148,11 @@ class StableFDG(Method):
             nonlocal labels, copies
             if not happens(self.probability):
                 return maps
-            if copies:  # Only the first exploration of a pass enlarges the batch.
-                chosen, copies = choose_copies(labels, copies), 0
-                maps = torch.cat([maps, explore(maps, chosen, self.exploration)])
-                labels = torch.cat([labels, labels[chosen]])
-            return mix_at_random(maps, _MIXING_ALPHA)
+            # Only the first exploration of a pass enlarges the batch.
+            chosen = choose_copies(labels, copies) if copies else labels[:0]
+            labels, copies = torch.cat([labels, labels[chosen]]), 0
+            pairs = draw_pairs(_MIXING_ALPHA, len(labels), maps.device)
+            return explore(maps, chosen, self.exploration, *pairs)
 
         def shifted_and_explored(maps: Tensor) -> Tensor:
             return explored(
@@ -144,7 +160,8 @@ class StableFDG(Method):
             )
 
         first, *later = main_stages(model)[:-1]
-        with model.tapped({first: shifted_and_explored} | dict.fromkeys(later, explored)):
+        taps = dict.fromkeys(later, on_large_maps(explored, self.smallest_map))
+        with model.tapped({first: shifted_and_explored} | taps):
             maps = model.feature_map(batch.images)
         features = model.custom_pool(maps, labels) if self.attention else model.pool(maps)
         return F.cross_entropy(model.head(features), labels)

@@ -4,15 +4,19 @@ A style is 2 × C × 1 × 1: the mean and the deviation of each channel. As in t
 variance is unbiased. AdaIN's, in `adain.py`, is not.
 """
 
-import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Annotated
 
 import torch
+from pydantic import Field
 from torch import Tensor
 
 from feddg_bench import Network, Setup
 
 EPSILON = 1e-6
+
+MapSide = Annotated[int, Field(ge=2)]
+"""The side of the smallest map that is tapped. The authors tap none under 7 × 7."""
 
 
 def styles_of(maps: Tensor) -> Tensor:
@@ -38,13 +42,20 @@ def main_stages(model: Network) -> list[str]:
     return model.stage_names()[-4:]
 
 
+def on_large_maps(tap: Callable[[Tensor], Tensor], smallest: int) -> Callable[[Tensor], Tensor]:
+    """Make a tap pass over small maps. Their style is their content, which would change under the label."""
+    return lambda maps: tap(maps) if min(maps.shape[2:]) >= smallest else maps
+
+
 @torch.no_grad()
-def require_styles(model: Network, setup: Setup, layers: Sequence[str]) -> None:
-    """Raise ValueError unless there are layers, and each gives maps that have a style."""
+def require_styles(model: Network, setup: Setup, layers: Sequence[str], smallest: int) -> None:
+    """Raise ValueError unless these layers give maps, and the first one's are large enough to tap."""
     size = setup.settings.image_size
-    shapes = {layer: model.eval().output_of(layer, torch.zeros(1, 3, size, size)).shape for layer in layers}
-    if set(map(len, shapes.values())) != {4} or getattr(model.backbone, "output_fmt", "NCHW") != "NCHW":
+    shapes = [model.eval().output_of(layer, torch.zeros(1, 3, size, size)).shape for layer in layers]
+    if set(map(len, shapes)) != {4} or getattr(model.backbone, "output_fmt", "NCHW") != "NCHW":
         raise ValueError("it needs a convolutional backbone, whose stages give channels × height × width")
-    for layer, shape in shapes.items():
-        if math.prod(shape[2:]) == 1:
-            raise ValueError(f"{layer} gives 1 × 1 maps, which have no deviation. Raise image_size")
+    if (side := min(shapes[0][2:])) < smallest:
+        raise ValueError(
+            f"{layers[0]} gives {side} × {side} maps, and it taps none under {smallest} × {smallest}. Raise"
+            " image_size, or lower smallest_map"
+        )
