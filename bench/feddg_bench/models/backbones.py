@@ -21,7 +21,7 @@ from feddg_bench.models.clip import (
     image_tower,
     packed_clip,
 )
-from feddg_bench.models.timm_sources import registered_name
+from feddg_bench.models.timm_sources import registered_name, require_trained_activation
 from feddg_bench.models.weights import load_backbone
 from feddg_bench.system.files import file_digest, json_digest, write_atomically
 
@@ -68,6 +68,8 @@ def full_name(settings: Settings) -> str:
     tagged = timm.list_pretrained(f"{architecture}.*")
     if tag and name not in tagged:
         raise unknown("backbone", name, tagged)
+    if settings.pretrained or settings.weights:
+        require_trained_activation(name)
     if settings.pretrained and not settings.weights and not tag:
         default = timm.get_pretrained_cfg(architecture)
         return f"{architecture}.{default.tag}" if default and default.tag else architecture
@@ -168,6 +170,13 @@ def _from_file(settings: Settings, path: Path) -> Tensors:
     return backbone.state_dict()
 
 
+def _load_cached(backbone: nn.Module, weights: Path) -> None:
+    try:
+        backbone.load_state_dict(safetensors.torch.load_file(weights))
+    except (safetensors.SafetensorError, RuntimeError) as error:
+        raise InputError(f"The cached weights '{weights}' are damaged. Delete that file.") from error
+
+
 def build_backbone(settings: Settings, weights: Path | None) -> tuple[Any, int]:
     """Build the backbone, and find the width of its features. `weights` is what `fetch_weights` returned."""
     if settings.has_clip:
@@ -175,6 +184,9 @@ def build_backbone(settings: Settings, weights: Path | None) -> tuple[Any, int]:
         return image_tower(weights).eval(), about_clip(weights).width
     try:
         backbone = _create(settings)
+        # Before any pass, because a network may cache what it derives from its weights, as LeViT does.
+        if weights:
+            _load_cached(backbone, weights)
         with torch.no_grad():
             blank = torch.zeros(1, 3, settings.image_size, settings.image_size)
             width = backbone.eval().forward_head(backbone.forward_features(blank)).shape[1]
@@ -182,9 +194,4 @@ def build_backbone(settings: Settings, weights: Path | None) -> tuple[Any, int]:
         raise InputError(
             f"{settings.backbone} can't take image_size={settings.image_size}: {error}"
         ) from error
-    if weights:
-        try:
-            backbone.load_state_dict(safetensors.torch.load_file(weights))
-        except (safetensors.SafetensorError, RuntimeError) as error:
-            raise InputError(f"The cached weights '{weights}' are damaged. Delete that file.") from error
     return backbone, width

@@ -1,7 +1,7 @@
-"""timm's `hf-hub:` and `local-dir:` names.
+"""timm's names for weights: those with `hf-hub:` or `local-dir:`, and those that build the wrong network.
 
-A run's id must fix its weights, and a repository or a folder can change. So such a name either stands for
-weights that timm registers, or is refused with the settings that load the same weights from their file.
+A run's id must fix its weights, and a repository or a folder can change. So a name with a source either
+stands for weights that timm registers, or is refused with the settings that load them from their file.
 """
 
 import json
@@ -15,6 +15,8 @@ from feddg_bench.system.text import MAX_NESTED_BYTES, read_text
 
 _USUAL_FILES = ("model.safetensors", "pytorch_model.bin", "pytorch_model.pth", "model.pth")
 _SUFFIXES = (".safetensors", ".pth", ".pth.tar", ".pt", ".bin")
+_UNNOTED_QUICKGELU = "vit_base_patch16_clip_224.dfn2b"
+"""open_clip registers these weights with QuickGELU. timm has neither a note nor a tag for that."""
 
 
 def registered_name(name: str) -> str:
@@ -55,6 +57,30 @@ def registered_name(name: str) -> str:
     )
 
 
+def require_trained_activation(name: str) -> None:
+    """Refuse a name under which timm builds GELU for weights that were trained with QuickGELU."""
+    if variant := _quickgelu_variant(name):
+        file = "" if "." in variant else " with those weights as --set weights=FILE"
+        raise InputError(
+            f"The weights of {name} were trained with QuickGELU, but timm builds that name with GELU, which"
+            f" gives other features. Use --set backbone={variant}{file}. For weights of your own that were"
+            " trained with GELU, name another tag."
+        )
+
+
+def _quickgelu_variant(name: str) -> str | None:
+    """Return the name that builds these weights' network, if they need QuickGELU and this one has GELU."""
+    import timm
+
+    architecture = name.partition(".")[0].replace("_clip_", "_clip_quickgelu_")
+    if name == _UNNOTED_QUICKGELU:
+        return architecture
+    config = timm.get_pretrained_cfg(name)
+    if config and "quickgelu" in str(config.notes).lower() and "quickgelu" not in name:
+        return f"{architecture}.{config.tag}"
+    return None
+
+
 def _settings_for_folder(folder: Path) -> InputError:
     """Word the error that gives the architecture and the file of a model that timm saved."""
     import timm
@@ -77,11 +103,16 @@ def _settings_for_folder(folder: Path) -> InputError:
             f"'{file}' changes {first_few(changed)} of {architecture}, which no setting can do."
         )
 
+    saved_as = f"{architecture}.{saved.get('tag')}"
+    if saved_as in timm.list_pretrained() and (variant := _quickgelu_variant(saved_as)):
+        architecture = variant.partition(".")[0]
+
     # With weights from a file, a tag decides only how images are normalised.
     names = [
         name
         for name in [architecture, *timm.list_pretrained(f"{architecture}.*")]
-        if all(
+        if not _quickgelu_variant(name)
+        and all(
             list(timm.get_pretrained_cfg_value(name, k) or ()) == saved[k]
             for k in ("mean", "std")
             if k in saved
