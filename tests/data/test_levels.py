@@ -1,5 +1,6 @@
 """What each level of a folder stands for, and copies of DomainNet as people have them."""
 
+import re
 from collections import Counter
 from itertools import product
 from pathlib import Path
@@ -69,7 +70,10 @@ def test_split_folders_give_the_split_wherever_they_stand(pattern):
         (["set/{d}/{s}/{c}{i}.png"], "in no class folder"),
         (["set/{s}_data/{d}/{c}/{i}.png"], "starts with splits"),
         (["set/{d}/{s}/{c}/{i}.png", "set/{d}/extra/{c}/{i}.png"], "extra, test, train, val, which are"),
-        (["set/{d}/images/{c}/{i}.png", "set/{d}/masks/{c}/{i}.png"], "images, masks, which are neither"),
+        (["set/{d}/images/{c}/{i}.png", "set/{d}/depth/{c}/{i}.png"], "depth, images, which are neither"),
+        (["set/{d}/images/{c}{i}.png", "set/{d}/depth/{c}{i}.png"], "depth, images, which are neither"),
+        (["set/{d}/shot {i}/{c}/x.png"], "could be shot 0, .*, or the folders in shot 0: bike, mug"),
+        (["set/{d}/train/{c}/{i}.png", "set/{d}/unlabelled/{c}{i}.png"], "the folders in train: bike, mug"),
     ],
 )
 def test_a_level_that_is_unclear_is_refused(patterns, message):
@@ -77,12 +81,81 @@ def test_a_level_that_is_unclear_is_refused(patterns, message):
         load(*set(map(lay_out, patterns)))
 
 
-def test_a_level_that_may_hide_the_classes_is_named():
-    found = load(lay_out("set/{d}/{s}/{c}/{i}.png", splits=("day", "night")))
-    assert "day, night are read as the classes, though day holds the folders bike" in found.warnings[0]
-    lay_out("other/{d}/train/{c}/{i}.png")
-    found = load(lay_out("other/{d}/unlabelled/{c}{i}.png", splits="x"))
-    assert "though train holds the folders bike" in found.warnings[0]
+@pytest.mark.parametrize(
+    "patterns",
+    [
+        ["set/{d}/images/{c}{i}.png", "set/{d}/masks/{c}{i}.png"],
+        ["set/{d}/images/{c}/{i}.png", "set/{d}/masks/{c}/{i}.png"],
+        ["set/{d}/{c}/images/{i}.png", "set/{d}/{c}/masks/{i}.png"],
+        ["set/images/{c}/{d}{i}.png", "set/labels/{c}/{d}{i}.png"],
+        ["set/{d}/imagesTr/{c}{i}_0000.png", "set/{d}/labelsTr/{c}{i}.png"],
+        ["set/{d}/img/{c}{i}.png", "set/{d}/depth/{c}{i}.png", "set/{d}/Ground Truth/p{c}{i}.png"],
+        ["set/{d}/JPEGImages/{c}{i}.jpg", "set/{d}/SegmentationClass/{c}{i}.png"],
+        ["set/{d}/CXR/{c}{i}.jpg", "set/{d}/annotations/{c}{i}_mask.png"],
+        ["set/{d}/{c}/scan ({i}).png", "set/{d}/{c}/scan ({i})_mask.png"],
+    ],
+)
+def test_a_segmentation_set_is_refused(patterns):
+    with pytest.raises(
+        InputError, match="looks like the segmentation of .* Only classification is supported"
+    ):
+        load(*set(map(lay_out, patterns)))
+
+
+@pytest.mark.parametrize(
+    "classes",
+    [
+        ["mask", "no_mask"],
+        ["mask", "unmasked"],
+        ["gloves", "gowns", "masks"],
+        ["label_0", "label_1"],
+        ["mask_images", "no_mask_images"],
+        ["normal_images", "other", "with_mask"],
+    ],
+)
+def test_classes_that_only_sound_like_masks_are_kept(classes):
+    assert load(lay_out("set/{d}/{c}/{i}.png", classes=classes)).spec.classes == classes
+
+
+@pytest.mark.parametrize("below", ["{c}/{i}.png", "images/{c}/{i}.png", "{s}/{c}/{i}.png"])
+@pytest.mark.parametrize("copies", [["pacs_data"], ["dct2_images", "pacs_data"]])
+def test_an_archive_one_level_deeper_is_refused_with_the_folder_to_give(copies, below):
+    pacs = ("art_painting", "cartoon", "photo", "sketch")
+    for copy in copies:
+        lay_out(f"archive/{copy}/{copy}/{{d}}/{below}", pacs, ("dog", "horse"))
+        lay_out(f"archive/{copy}/{copy}/{{d}}/{below}", pacs[1:], ("house",))
+    with pytest.raises(InputError, match="could be art_painting, .*: dog, horse") as refusal:
+        load("archive")
+    found = load(re.search("give '(.*)' as", str(refusal.value))[1])
+    assert found.spec.name == "pacs" and found.spec.classes == ["dog", "horse", "house"]
+
+
+@pytest.mark.parametrize(
+    "parts",
+    [
+        ["photo_test", "photo_train"],
+        ["photo", "photo-val"],
+        ["testA", "trainA"],
+        ["site1_testset", "site1_trainset"],
+        ["photo_test", "photo_train1", "photo_train2"],
+        ["test", "train"],
+    ],
+)
+def test_splits_of_one_domain_are_refused_as_domains(parts):
+    lay_out("set/{d}/{c}/{i}.png", [*parts, "sketch"])
+    rows = [f"{file},{file.parts[1]},{file.parts[2]}" for file in Path("set").rglob("*.png")]
+    Path("set.csv").write_text("\n".join(["path,domain,label", *rows]))
+    for dataset in ("set", "set.csv"):
+        with pytest.raises(InputError, match=f"domains {', '.join(parts)} are named like splits of one"):
+            load(dataset)
+
+
+@pytest.mark.parametrize(
+    "domains",
+    [["site1_train", "site2_train", "site3_test"], ["bus", "car", "train"], ["dev1_day", "dev2_day"]],
+)
+def test_different_domains_may_have_a_split_in_their_names(domains):
+    assert load(lay_out("set/{d}/{c}/{i}.png", domains)).spec.domains == domains
 
 
 def test_names_that_only_sound_like_splits_are_kept():

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from feddg_bench.config.settings import Settings
 from feddg_bench.data.catalog import KnownSet
 from feddg_bench.data.listing import Item
-from feddg_bench.data.names import splits_among
+from feddg_bench.data.names import parts_of_one, splits_among
 from feddg_bench.errors import InputError, first_few
 from feddg_bench.store.identity import DataSpec
 
@@ -30,8 +30,18 @@ def unusual_counts(known: KnownSet | None, items: Sequence[Item]) -> list[str]:
     return [f"This copy of {known.title} differs from the published one: {'; '.join(odd)}."] if odd else []
 
 
+def require_whole_domains(domains: Sequence[str]) -> None:
+    """Refuse domains such as `photo_train` and `photo_test`, which would put a target among its sources."""
+    if parts := parts_of_one(domains):
+        raise InputError(
+            f"The domains {first_few(parts)} are named like splits of one domain, so a target would be among"
+            " its own sources. Give them one name, with the split in a folder below it or in a column"
+            " 'split'. If they are different domains, rename them."
+        )
+
+
 def domains_named_as_splits(domains: Sequence[str]) -> list[str]:
-    """Warn of domains such as `photo_train` and `photo_test`, which would put a target among its sources."""
+    """Warn of domains such as Coloured MNIST's `train1` and `test`, whose names give them no role."""
     splits = splits_among(domains)
     if len(set(splits.values())) < 2:
         return []

@@ -22,6 +22,7 @@ IN_DOMAIN_SPLITS = {"id_val": "val", "id_test": "test"}
 """WILDS's held-out parts of the source domains, with our names. Its `val` and `test` are other domains."""
 _FILLER_WORDS = {"set", "split", "data", "dataset", "images", "imgs", "of"}
 _SPLIT_WORD = re.compile(f"({'|'.join(SPLITS)})(?:{'|'.join(_FILLER_WORDS)})?")
+_NUMBERED_SPLIT = re.compile(rf"({'|'.join(SPLITS)})\d+", re.IGNORECASE)
 
 
 def folded(name: str) -> str:
@@ -62,6 +63,25 @@ def splits_among(names: Iterable[str]) -> dict[str, str]:
         if not other_words or len(set(alike.values())) > 1:
             found |= alike
     return found
+
+
+def words_of(name: str) -> list[str]:
+    """Return the words and numbers of a name such as `site2_trainSet`, in lower case."""
+    return re.findall(r"[^\W\d_]+|\d+", folded(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name)))
+
+
+def parts_of_one(names: Iterable[str]) -> list[str]:
+    """Return names that differ in a split alone, as `photo_train`, `photo_test` and `photo` do, if any.
+
+    Coloured MNIST's `train1`, `train2` and `test` differ in their numbers too.
+    """
+    by_rest: defaultdict[str, dict[str, str | None]] = defaultdict(dict)
+    for name in names:
+        # In `photo_train2`, the number belongs to the split.
+        words = words_of(name if split_named(name) else _NUMBERED_SPLIT.sub(r"\1 ", name))
+        rest = [word for word in words if word not in _FILLER_WORDS and not split_named(word)]
+        by_rest[key(" ".join(rest))][name] = next(filter(None, map(split_named, words)), None)
+    return next((list(alike) for alike in by_rest.values() if len(set(alike.values())) > 1), [])
 
 
 def is_list_folder(name: str) -> bool:

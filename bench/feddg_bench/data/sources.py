@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from feddg_bench.data.catalog import KNOWN, KnownSet, recognise
+from feddg_bench.data.findings import require_whole_domains
 from feddg_bench.data.listing import Listing
 from feddg_bench.data.names import key, subfolders
 from feddg_bench.data.readers.digits import digits_folder
@@ -58,6 +59,8 @@ def list_images(
             f"'{listing.location}' has images in {len(domains)} domain(s){only}, and leaving one out takes"
             " two. A folder's layout is <domain>/<class>/<image>."
         )
+    if not fixed_split:  # A fixed split states each domain's role.
+        require_whole_domains(domains)
     used_lists = (
         _adopt(listing, known.limited_to(domains) if known.domains_optional else known) if known else []
     )

@@ -1,7 +1,7 @@
 """Reading `<domain>/<class>/<image>` trees, and finding the named sets in their many layouts."""
 
 import os
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -9,6 +9,7 @@ from feddg_bench.data.catalog import KnownSet
 from feddg_bench.data.images import has_image_extension
 from feddg_bench.data.listing import Item, Listing
 from feddg_bench.data.names import SPLITS, entries, is_list_folder, key, splits_among, subfolders
+from feddg_bench.data.readers.masks import refuse_masks
 from feddg_bench.data.readers.tree import MAX_DEPTH, Folder, scan
 from feddg_bench.errors import InputError, first_few
 
@@ -101,6 +102,7 @@ class _TreeReader:
             root = root.children[0]  # Unpacking an archive often doubles its top folder.
             self.listing.location = root.path
         self.ignored += root.images
+        refuse_masks(root)
         domains = _distinct(root.children, self.listing.known)
         # Coloured MNIST's train1, train2 and test are domains: a split would occur only once.
         splits = set(splits_among(domain.name for domain in domains).values())
@@ -132,37 +134,13 @@ class _TreeReader:
             self.passed_over["wrappers around the classes"].append(children[0].path)
             self._read_level(children[0], domain, split)
         else:
-            self._check_classes(folder)
+            _check_classes(folder)
             for child in children:
                 self._read_class(child, domain, child.name, split)
 
     def _is_wrapper(self, children: Sequence[Folder]) -> bool:
         """Tell whether these are one folder of folders, whose name is not a class anywhere else."""
         return len(children) == 1 and not children[0].images and key(children[0].name) not in self.class_names
-
-    def _check_classes(self, folder: Folder) -> None:
-        """Refuse, or warn of, folders that would be the classes but look like a level above them."""
-        names = [child.name for child in folder.children]
-        nested = [child for child in folder.children if not child.images]
-        splits = splits_among(child.name for child in nested)
-        if len(set(splits.values())) > 1 or any(key(child.name) in _IMAGE_FOLDERS for child in nested):
-            raise InputError(
-                f"'{folder.path}' has the folders {first_few(names)}, which are neither all splits nor all"
-                f" classes. Move away those that aren't part of the set. {_LAYOUT}"
-            )
-        # A split's or a wrapper's name, or the same folders in each, may hide the real classes.
-        suspects = [child for child in nested if child.name in splits or key(child.name) in _WRAPPERS]
-        inner = {frozenset(key(below.name) for below in child.children) for child in nested}
-        if len(nested) == len(names) > 1 and len(inner) == 1:
-            suspects = nested
-        for suspect in suspects:
-            below = [child.name for child in suspect.children]
-            if len(below) > 1 and len(splits_among(below)) < len(below):
-                self.listing.warnings.append(
-                    f"In '{folder.path}', {first_few(names)} are read as the classes, though {suspect.name}"
-                    f" holds the folders {first_few(below)}. If those are the classes, remove a level."
-                )
-                return
 
     def _read_class(self, folder: Folder, domain: str, label: str, split: str | None) -> None:
         self.listing.items += [Item(path, domain, label, split) for path in folder.images]
@@ -195,6 +173,41 @@ class _TreeReader:
         for role, paths in self.passed_over.items():
             shown = first_few([path.relative_to(root.path) for path in paths], 4)
             self.listing.notes.append(f"These folders are read as {role}: {shown}.")
+
+
+def _check_classes(folder: Folder) -> None:
+    """Refuse folders that would be the classes, but look like a level above them."""
+    names = [child.name for child in folder.children]
+    nested = [child for child in folder.children if not child.images]
+    splits = splits_among(child.name for child in nested)
+    beside_images = len(names) > 1 and any(key(name) in _IMAGE_FOLDERS for name in names)
+    if len(set(splits.values())) > 1 or beside_images:
+        raise InputError(
+            f"'{folder.path}' has the folders {first_few(names)}, which are neither all splits nor all"
+            f" classes. Move away those that aren't part of the set. {_LAYOUT}"
+        )
+    # A split's or a wrapper's name, or much the same folders in most, may hide the real classes.
+    suspects = [child for child in nested if child.name in splits or key(child.name) in _WRAPPERS]
+    parents = [child for child in folder.children if child.children]
+    holders = Counter(key(name) for child in parents for name in _names_below(child))
+    if 2 * len(parents) > len(names) and 2 * sum(count > 1 for count in holders.values()) > len(holders):
+        suspects = parents
+    for suspect in suspects:
+        if len(below := sorted(_names_below(suspect))) > 1:
+            raise InputError(
+                f"In '{folder.path}', the classes could be {first_few(names)}, or the folders in"
+                f" {suspect.name}: {first_few(below)}. {_LAYOUT} If the first are the domains, give"
+                f" '{folder.path}' as the data set. Otherwise remove a level, or list the images in a"
+                " manifest."
+            )
+
+
+def _names_below(folder: Folder) -> set[str]:
+    """Return the names of the first folders under this one that are neither splits nor a lone wrapper."""
+    names = {child.name for child in folder.children}
+    if len(splits_among(names)) == len(names) or (len(names) == 1 and folder.children[0].children):
+        return {name for child in folder.children for name in _names_below(child)}
+    return names
 
 
 def _split_folders(children: Sequence[Folder]) -> list[tuple[Folder, str]]:
