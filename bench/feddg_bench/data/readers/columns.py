@@ -1,4 +1,4 @@
-"""The columns of a manifest or a Parquet file beyond the image, the domain and the label."""
+"""What manifests and Parquet files share: which cells hold no value, and what the further columns mean."""
 
 import difflib
 import re
@@ -6,18 +6,32 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from feddg_bench.data.images import has_image_extension
 from feddg_bench.data.listing import Listing
-from feddg_bench.data.names import IN_DOMAIN_SPLITS, SPLITS, folded, key, split_named
+from feddg_bench.data.names import IN_DOMAIN_SPLITS, SPLITS, key, split_named, words_of
 from feddg_bench.errors import InputError, first_few
 
 Values = Mapping[str, Counter[str]]
 """How often each value occurs, by the name of its column."""
 
+EMPTY = ("", "n/a", "<na>", "nan", "null")
+# By their form, because spreadsheets translate them: #VALUE! is #WERT! in German, and #N/A is #NV.
+_SPREADSHEET_ERROR = re.compile(r"#\S+[!?]|#\w/\w|#NV|#GETTING_DATA|#{3,}|Err:\d{3}", re.IGNORECASE)
 _WORDS_FOR_SPLIT = ("split", "subset", "set", "fold", "kfold", "partition", "phase", "usage", *SPLITS)
 _WORDS_FOR_US = (
     *("path", "domain", "label", "class", "category", "target", "client", "weight"),
     *("exclude", "ignore", "skip", "include", "keep", "use"),
 )
+
+
+def require_value(cell: str, column: str, place: str) -> None:
+    """Refuse a cell that stands for no value, as it would become a domain, a class or a client of its own."""
+    if cell.lower() in EMPTY:
+        raise InputError(f"{place}: the {column} is empty ({cell!r}). Mend or remove the row.")
+    if _SPREADSHEET_ERROR.fullmatch(cell):
+        raise InputError(f"{place}: the {column} is a spreadsheet's error, {cell}. Mend or remove the row.")
+    if column == "label" and has_image_extension(cell):
+        raise InputError(f"{place}: the label is an image, '{cell}'. Only classification is supported.")
 
 
 def find_split_column(path: Path, columns: Values) -> str | None:
@@ -73,6 +87,6 @@ def _count_splits(values: Counter[str]) -> int:
 
 def _resembles(name: str, words: Sequence[str]) -> bool:
     """Tell whether a word of the name is one of these, or a long one of them with a slip in its spelling."""
-    own = re.findall(r"[^\W\d_]+", folded(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name)))
+    own = words_of(name)
     long_words = [word for word in words if len(word) > 4]
     return any(word in words or difflib.get_close_matches(word, long_words, cutoff=0.8) for word in own)

@@ -2,6 +2,7 @@
 
 import csv
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
@@ -11,7 +12,14 @@ from typing import NamedTuple
 from feddg_bench.data.images import has_image_extension
 from feddg_bench.data.listing import Item, Listing
 from feddg_bench.data.names import IN_DOMAIN_SPLITS, entries, folded, key
-from feddg_bench.data.readers.columns import Values, find_split_column, parse_split, report_columns
+from feddg_bench.data.readers.columns import (
+    EMPTY,
+    Values,
+    find_split_column,
+    parse_split,
+    report_columns,
+    require_value,
+)
 from feddg_bench.errors import InputError, first_few
 from feddg_bench.system.text import read_text
 
@@ -20,7 +28,6 @@ _REQUIRED = {
     "domain": ("domain",),
     "label": ("label", "class", "category"),
 }
-_EMPTY = ("", "#n/a", "n/a", "nan", "null")
 _QUOTES = "\"'“”‘’"
 
 
@@ -70,12 +77,13 @@ def parse_manifest(path: Path) -> Manifest:
     rows = []
     for line, cells in records:
         file, domain, label = (cells[index] for index in header.required.values())
-        split = split_column and parse_split(
-            cells[places[split_column]], split_column, f"{path}, line {line}"
-        )
-        client = cells[clients[0]] if clients and cells[clients[0]].lower() not in _EMPTY else ""
+        place = f"{path}, line {line}"
+        split = split_column and parse_split(cells[places[split_column]], split_column, place)
+        client = cells[clients[0]] if clients and cells[clients[0]].lower() not in EMPTY else ""
+        if client:
+            require_value(client, "client", place)
         rows.append(Row(line, file, domain, _without_decimals(label), split, _without_decimals(client)))
-    _refuse_stray_quotes(path, rows)
+    _refuse_stray_signs(path, rows)
     return Manifest(rows, others, split_column)
 
 
@@ -139,10 +147,7 @@ def _records(path: Path, lines: list[str], header: _Header) -> Iterator[tuple[in
                 )
             cells += [""] * (width - len(cells))
             for column, index in header.required.items():
-                if cells[index].lower() in _EMPTY:
-                    raise InputError(
-                        f"{place}: the {column} is empty ({cells[index]!r}). Mend or remove the row."
-                    )
+                require_value(cells[index], column, place)
             yield line, cells
     except csv.Error as error:
         raise InputError(f"{path}, line {end + 1}: {error}. Look for an unclosed quote.") from error
@@ -166,13 +171,17 @@ def _refuse_swallowed_rows(cells: Sequence[str], header: _Header, place: str) ->
             )
 
 
-def _refuse_stray_quotes(path: Path, rows: Sequence[Row]) -> None:
-    """Refuse a domain or a label that differs from another only by quotes, as it would count apart."""
+def _refuse_stray_signs(path: Path, rows: Sequence[Row]) -> None:
+    """Refuse a name that only quotes, a period or full-width letters set apart from another."""
     for column in ("domain", "label", "client"):
         first_lines = {getattr(row, column): row.line for row in reversed(rows)}
         for name, line in first_lines.items():
-            if (bare := name.strip(_QUOTES)) != name and bare in first_lines:
-                raise InputError(f"{path}, line {line}: the {column} {name} has a stray quote. Remove it.")
+            bare = unicodedata.normalize("NFKC", name).strip(_QUOTES).removesuffix(".")
+            if bare != name and bare in first_lines and key(bare) != key(name):
+                raise InputError(
+                    f"{path}, line {line}: the {column} {name} differs from {bare} only by a stray quote or"
+                    " sign. Spell them alike."
+                )
 
 
 class _Finder:

@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 from feddg_bench.data.cache import generated_folder, require_space, stamp
 from feddg_bench.data.listing import Item, Listing
 from feddg_bench.data.names import is_litter, key, split_named, splits_among
-from feddg_bench.data.readers.columns import find_split_column, parse_split, report_columns
+from feddg_bench.data.readers.columns import find_split_column, parse_split, report_columns, require_value
 from feddg_bench.errors import InputError
 from feddg_bench.system.files import json_digest
 from feddg_bench.system.text import read_yaml_header
@@ -61,8 +61,11 @@ def read_rows(path: Path) -> Iterator[Row]:
 def _row(record: dict[str, Any], columns: Mapping[str, str], names: Names, number: int, path: Path) -> Row:
     def text(column: str) -> str:
         value, place = record[columns[column]], f"{path}, row {number}"
-        if column in _REQUIRED and value in (None, ""):
-            raise InputError(f"{place}: the {column} is empty.")
+        if column in _REQUIRED and isinstance(value, dict | list):
+            raise InputError(
+                f"{place}: the {column} is not one name or number. Only classification is supported, with one"
+                " domain and one label for each image."
+            )
         if isinstance(value, int) and column in names:
             if 0 <= value < len(names[column]):
                 return str(names[column][value])
@@ -70,7 +73,8 @@ def _row(record: dict[str, Any], columns: Mapping[str, str], names: Names, numbe
                 raise InputError(
                     f"{place}: the {column} {value} is not one of the {len(names[column])} named ones."
                 )
-        return str(value) if column in _REQUIRED or isinstance(value, str | int | float) else ""
+        is_kept = value is not None if column in _REQUIRED else isinstance(value, str | int | float)
+        return str(value) if is_kept else ""
 
     image = record[columns["image"]]
     if not isinstance(image, dict):
@@ -126,9 +130,10 @@ def read_parquet(location: Path, files: Sequence[Path], cache: Path) -> Listing:
         folder = generated_folder(cache / "unpacked" / json_digest(source)[:24], partial(_unpack, path))
         split = named_splits.get(path.stem) or split_named(re.split(r"[-_.]", path.name)[0])
         for number, name, domain, label, others in json.loads((folder / "rows.json").read_bytes()):
-            listing.items.append(
-                Item(str(folder / str(number)), domain, label, split, f"{path}, row {number}", name)
-            )
+            place = f"{path}, row {number}"
+            require_value(domain.strip(), "domain", place)
+            require_value(label.strip(), "label", place)
+            listing.items.append(Item(str(folder / str(number)), domain, label, split, place, name))
             other_cells.append(others)
             for column, value in others.items():
                 columns[column][value] += 1

@@ -30,6 +30,7 @@ class WildsSet(NamedTuple):
 def _camelyon17(patient: str, node: str, x: str, y: str, tumor: str, center: str, split: str) -> Item:
     if tumor not in _CAMELYON_CLASSES or split not in _CAMELYON_SPLITS:
         raise InputError(f"tumor and split must each be 0 or 1, and are '{tumor}' and '{split}'.")
+    center = _number(center, "center")
     slide = f"patient_{patient.zfill(3)}_node_{node}"  # A spreadsheet drops the zeros of 004.
     role = _CAMELYON_HELD_OUT.get(center, _CAMELYON_SPLITS[split])
     return Item(
@@ -38,7 +39,15 @@ def _camelyon17(patient: str, node: str, x: str, y: str, tumor: str, center: str
 
 
 def _iwildcam(filename: str, y: str, location: str, split: str) -> Item:
-    return Item(f"train/{filename}", f"camera_{location.zfill(3)}", y, _split_of(split))
+    camera = _number(location, "location_remapped").zfill(3)
+    return Item(f"train/{filename}", f"camera_{camera}", _number(y, "y"), _split_of(split))
+
+
+def _number(cell: str, column: str) -> str:
+    """Return a cell that numbers a domain or a class, in one spelling."""
+    if not re.fullmatch("[0-9]{1,9}", cell):
+        raise InputError(f"the {column} must be a whole number, and is '{cell}'. Mend or remove the row.")
+    return str(int(cell))
 
 
 @cache
