@@ -60,6 +60,52 @@ def test_a_bad_file_is_refused(content, name, cause):
         read(content, name)
 
 
+@pytest.mark.parametrize(
+    "content",
+    [
+        "1 1 barn_owl\n2 2 otter\n",
+        "1 owl 1\n2 otter 2\n",
+        "1 n01621127 owl\n2 n02444819 otter\n",
+        "1 barn_owl bird\n2 otter mammal\n",
+        "1   barn owl   bird\n2   otter      mammal\n",
+        "1,owl,bird\n2,otter,mammal\n",
+        "1, owl, bird\n2, otter, mammal\n",
+        "1,owl\n2,otter,check this\n",
+        '"1","owl","bird"\n"2","otter","mammal"\n',
+        '1,"owl, barn",bird\n2,"otter, river",mammal\n',
+        "1\towl\tbird\n2\totter\tmammal\n",
+        "1;owl;bird\n2;otter;mammal\n",
+        "1 | owl\n2 | otter\n",
+        "1,owl  # or a hawk\n2,otter\n",
+        ",class,name\n0,1,owl\n1,2,otter\n2,3,fox\n",
+    ],
+)
+def test_a_further_field_never_joins_the_words(content):
+    with pytest.raises(
+        InputError, match="names.txt: the line .* has more fields than the class and its words"
+    ):
+        read(content, classes=["1", "2"])
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [
+        ("1,20 km/h\n2,30 km/h\n", ["20 km/h", "30 km/h"]),
+        ('1 "grade 1"\n2 "grade 2"\n', ["grade 1", "grade 2"]),
+        ("1 35 mm camera\n2 tench, Tinca tinca\n", ["35 mm camera", "tench, Tinca tinca"]),
+        ("1, \"1,000 bees\"\n2, 'potter's wheel',\n", ["1,000 bees", "potter's wheel"]),
+        ("1,1\n2,0\n", ["1", "0"]),
+    ],
+)
+def test_numbers_and_commas_may_be_part_of_the_words(content, words):
+    assert read(content, classes=["1", "2"]) == words
+
+
+def test_a_file_that_numbers_the_classes_gives_no_words():
+    with pytest.raises(InputError, match="'cat,0' give a number or an id, not words"):
+        read("cat,0\ndog,1\n", classes=["cat", "dog"])
+
+
 @pytest.mark.parametrize("name", ["7", "007", "1-2", "n01440764"])
 def test_a_class_without_words_is_refused(name):
     with pytest.raises(InputError, match=f"no words: {name}. Give --class-names"):

@@ -4,7 +4,7 @@ import json
 import logging
 import re
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from feddg_bench.data.names import key
@@ -16,6 +16,9 @@ log = logging.getLogger(__name__)
 _SEPARATORS = " \xa0\t,;:="
 _QUOTES = "\"'“”‘’"
 _WORDNET_ID = re.compile(r"n\d{8}", re.IGNORECASE)
+_ID = re.compile(r"n\d{8}|\d+(\.\d+)?", re.IGNORECASE)
+_ONE_QUOTED_FIELD = re.compile(rf"[{_QUOTES}](?!.*[{_QUOTES}](\s*[,;\t]|\s+[{_QUOTES}]).).*[{_QUOTES}]")
+_OTHER_DIVIDER = re.compile(r"\t|\||^[-–—>]+\s|(^|\s)#\s")
 
 
 def as_words(name: str) -> str:
@@ -42,6 +45,7 @@ def _read_words(file: Path, classes: Sequence[str]) -> dict[str, str]:
     by_key = {key(name): name for name in classes}
     strangers: list[str] = []
     given: dict[str, str] = {}
+    fields: dict[str, tuple[str, str]] = {}
     for line in _lines(file):
         # The longest start that names a class, as a class's own name may hold a separator.
         cuts = [place for place, sign in enumerate(f"{line} ") if sign in _SEPARATORS]
@@ -53,8 +57,11 @@ def _read_words(file: Path, classes: Sequence[str]) -> dict[str, str]:
                 )
             strangers.append(line)
             continue
-        name = by_key[key(line[: named[-1]].strip(_QUOTES))]
-        words = as_words(line[named[-1] :].strip(_SEPARATORS + _QUOTES))
+        start = line[: named[-1]].rstrip()
+        name, rest = by_key[key(start.strip(_QUOTES))], line.removeprefix(start)
+        text = rest.lstrip(_SEPARATORS)
+        fields[line] = rest.removesuffix(text), text.rstrip(_SEPARATORS)
+        words = as_words(text.strip(_SEPARATORS + _QUOTES))
         if any(unicodedata.category(sign) == "Cc" for sign in words):
             raise InputError(f"{file}: the line {line!r} holds a control character. Take it out.")
         if not words:
@@ -66,9 +73,42 @@ def _read_words(file: Path, classes: Sequence[str]) -> dict[str, str]:
             f"No line of '{file}' starts with one of the classes, which are {first_few(classes)}. Write each"
             f" like `{classes[0]},tabby cat`."
         )
+    _refuse_further_fields(file, fields)
+    # Classes that are numbers may stand for other numbers, as SVHN's 10 does for 0.
+    if not any(_has_words(words) or (name + words).isdigit() for name, words in given.items()):
+        raise InputError(f"{file}: lines such as '{next(iter(fields))}' give a number or an id, not words.")
     if strangers:
         log.warning(f"{file}: {len(strangers)} line(s) name no class: {first_few(strangers, 3, ' | ')}")
     return given
+
+
+def _refuse_further_fields(file: Path, fields: Mapping[str, tuple[str, str]]) -> None:
+    """Refuse a field that would join a class's words. Each line comes with its separator and what follows."""
+    unquoted = {line: pair for line, pair in fields.items() if not _ONE_QUOTED_FIELD.fullmatch(pair[1])}
+    faulty = [line for line, pair in unquoted.items() if _has_several_fields(*pair)]
+    # Where spaces divide both fields and words, a column of numbers shows only in that every line has it.
+    spaced = {line: text.split() for line, (gap, text) in unquoted.items() if not gap.strip(" \xa0")}
+    for end in (0, -1):
+        if all(len(words) > 1 and _ID.fullmatch(words[end]) for words in spaced.values()):
+            faulty += spaced
+    if faulty:
+        raise InputError(
+            f"{file}: the line {faulty[0]!r} has more fields than the class and its words. Remove the others,"
+            " such as an index. If all of it is the class's words, put those in double quotes."
+        )
+
+
+def _has_several_fields(separator: str, text: str) -> bool:
+    """Tell whether the text after a class's name is divided again, as it is from that name."""
+    if _OTHER_DIVIDER.search(text):
+        return True
+    if sign := separator.strip()[:1]:
+        # In "10,ten, or X", the space shows that the second comma is part of the words.
+        return sign in (text if separator.endswith(" ") else text.replace(f"{sign} ", ""))
+    if "\t" in separator:
+        return False
+    is_aligned = "  " in separator and "  " in text
+    return is_aligned or ("_" in text and " " in text.replace(", ", ""))
 
 
 def _lines(file: Path) -> Iterator[str]:
@@ -86,4 +126,4 @@ def _lines(file: Path) -> Iterator[str]:
         raise InputError(
             f"""'{file}' must map each class to its words, as in {{"n02123045": "tabby cat"}}."""
         )
-    yield from (f"{name}\t{words}" for name, words in pairs)
+    yield from (f'{name}\t"{words}"' for name, words in pairs)
