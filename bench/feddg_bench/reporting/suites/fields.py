@@ -11,8 +11,43 @@ from feddg_bench.analysis.selection import rule_named
 from feddg_bench.config.layers import flatten, overlay
 from feddg_bench.data.names import key
 from feddg_bench.errors import InputError, unknown
+from feddg_bench.system.text import read_text, read_toml
 
 FixedSettings = Annotated[dict[str, Any], AfterValidator(lambda values: overlay({}, flatten(values)))]
+
+_COMMENT_OR_STRING = re.compile(
+    r"""
+    \#[^\n]*
+    | '{3} .*? '{3,5} | ' .*? '
+    | "{3} (?:\\.|[^\\])*? "{3,5} | " (?:\\.|[^\\])*? "
+    """,
+    re.VERBOSE | re.DOTALL,
+)
+_ESCAPE = re.compile(r"\\(?:(?P<control>[befnrt][A-Za-z]*|(?:x|u00|U000000)[01].)|.)")
+
+
+def read_suite(path: Path) -> dict[str, Any]:
+    r"""Return a suite file's values, unless a text has a control character, as `"\textbf"` has a tab."""
+    values, text = read_toml(path), read_text(path)
+    # Only the source tells "\newline" from a caption of two lines.
+    for string in _COMMENT_OR_STRING.finditer(text):
+        if problem := _control_character(string[0]):
+            line = text.count("\n", 0, string.start()) + 1
+            raise InputError(f"{path}, line {line}: {problem}")
+    return values
+
+
+def _control_character(source: str) -> str | None:
+    """Describe the first control character of a TOML string. Real line breaks and indentation are none."""
+    for escape in _ESCAPE.finditer(source) if source.startswith('"') else ():
+        if escape["control"]:
+            return (
+                f"in double quotes, TOML reads the start of {escape[0]} as a control character. Put the text"
+                " in single quotes, which keep a backslash, or in three of them for several lines."
+            )
+    if not source.startswith("#") and re.search(r"\S *\t", source):
+        return r"a text holds a tab. Use a space, or for LaTeX a backslash in single quotes: '\textbf{Ours}'."
+    return None
 
 
 def one_spelling(values: dict[str, Any]) -> dict[str, Any]:
