@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-slow lint docs reference reference-reports study study-report fedclip-report
+.PHONY: demo test test-slow lint docs shipped reference reference-reports study study-report fedclip-report
 
 demo: .venv/installed
 	$(BIN)/bench run --methods fedsr,fedsr+ga
@@ -23,7 +23,11 @@ lint: .venv/installed-dev
 docs: .venv/installed
 	$(BIN)/python docs/generate.py
 
-REFERENCE := --dataset pacs --preset cpu --results results/reference
+# Records the built-in parts' source as the shipped one. Raise the `version` of a part whose results change.
+shipped: .venv/installed
+	$(BIN)/python -m feddg_bench.config.shipped
+
+REFERENCE := --dataset pacs --preset cpu --set precision=auto --results results/reference
 
 # Trains what the store lacks. It can be stopped and repeated.
 reference: .venv/installed
@@ -33,7 +37,7 @@ reference: .venv/installed
 
 # Repeats the study of GA from nothing, beside the committed one. It can be stopped and repeated.
 study: .venv/installed
-	$(BIN)/bench reproduce results/study.toml --preset probe --seeds 0-9 --results results/study-again --reports reports/study-again
+	$(BIN)/bench reproduce results/study.toml --preset probe --set precision=auto --seeds 0-9 --results results/study-again --reports reports/study-again
 
 # Reports are made from a copy of the records alone, so that unfinished runs and local paths stay out.
 define copy_records

@@ -26,7 +26,7 @@ from feddg_bench.config.request import (
     with_roles,
 )
 from feddg_bench.errors import InputError, RunError, first_few
-from feddg_bench.reporting.report import Report
+from feddg_bench.reporting.report import Report, require_room_for_report
 from feddg_bench.reporting.suites.matching import complete_suites
 
 if TYPE_CHECKING:
@@ -77,6 +77,8 @@ def run(
 
     rule, sweeps = rule_named(select), plan_grid(request, resources, vary or {})
     require_selectable(sweeps, rule)
+    if reports:
+        require_room_for_report(Path(reports))
     failures = run_sweeps(sweeps, resources)
     groups, partial = sweep_groups(sweeps, rule), until_round is not None
     if reports:
@@ -103,6 +105,8 @@ def tune(
     request, resources = _request(SimpleNamespace(**given.arguments))
     rule = rule_named(given.arguments["select"])
     search = plan_search(request, resources, trials, Path(space) if space else None, rule)
+    if options.get("reports"):
+        require_room_for_report(Path(options["reports"]))
     failures = run_search(search, resources, keep_losers="keep_models" in options)
     groups = search_groups(search)
     if options.get("reports"):

@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 from pathlib import Path
 
 import pytest
@@ -194,8 +195,16 @@ class ByPattern(Method):
     local = ("backbone.layer?.1",)
 class ByType(Method):
     local = (torch.nn.BatchNorm2d,)
-class Own(ByType):
-    local_scoring = "own"
+class Buffer(Method):
+    local = ("backbone.layer1.1.running_mean",)
+class Validated(Method):
+    local = ("spare",)
+    def build(self, model, setup):
+        model.spare = torch.nn.Linear(2, 2)
+        return model
+    def client_eval(self, model, batches):
+        loss, accuracy = super().client_eval(model, batches)
+        return loss + model.spare.bias.sum(), accuracy
 class Unused(Method):
     local = ("spare",)
     def build(self, model, setup):
@@ -204,35 +213,40 @@ class Unused(Method):
 """
 
 
-def test_local_tensors_at_their_starting_values_get_a_caveat(tiny, logged):
-    frame = train("byname,bypattern,bytype,own,unused", tiny, {"rounds": 1}, plugins=write_plugin(LOCAL))
-    assert frame.model_sha256[["byname", "bypattern", "bytype"]].nunique() == 1
-    assert not any(".1." in name for name in last_model(frame, "bytype"))
-    marked = frame.caveat.str.contains('starting values. Set local_scoring = "own"')
-    assert list(marked[marked].index) == ["byname", "bypattern", "bytype"]
-    assert sum("starting values" in line for line in logged) == 3
+def test_local_tensors_are_averaged_for_scoring_if_that_reads_them(tiny):
+    frame = train("byname,bypattern,bytype,fedbn,buffer,validated,unused", tiny, plugins=write_plugin(LOCAL))
+    assert frame.model_sha256[["byname", "bypattern", "bytype", "fedbn"]].nunique() == 1
+    assert "backbone.layer1.1.running_mean" in last_model(frame, "buffer")
+    assert "spare.bias" in last_model(frame, "validated") and "spare.bias" not in last_model(frame, "unused")
 
 
-def test_under_the_own_rule_clients_keep_theirs_and_the_target_gets_the_mean(tiny):
+@pytest.mark.parametrize("recipe", ["fedbn", "bytype"])
+def test_the_model_that_is_validated_meets_the_target(tiny, recipe):
     plugin = write_plugin(LOCAL)
-    run = open_run("own", tiny, plugins=[plugin])
+    run = open_run(recipe, tiny, plugins=[plugin])
     loop = run.train()
     owned = [section("local", loop.checkpoint.load(f"client-{index}")) for index in range(3)]
     record, model = run.finish(loop), run.task.replica.network.eval()
-    for shard, local, client in zip(run.shards, owned, record.rounds[-1].clients, strict=True):
-        model.load_state_dict(loop.server.model | local)
-        (batch,) = scan(run.table, shard.val)
-        assert F.cross_entropy(model(batch.images), batch.labels).item() == pytest.approx(
-            client.global_loss, 1e-5
-        )
-
+    stored = last_model(train(recipe, tiny, plugins=plugin, results="results/runs"), recipe, "results/runs")
     name, sizes = "backbone.layer2.1.running_mean", [len(shard.train) for shard in run.shards]
-    stored = last_model(train("own", tiny, plugins=plugin, results="results/runs"), "own", "results/runs")
     assert_close(
         stored[name], sum(size * local[name] for size, local in zip(sizes, owned, strict=True)) / sum(sizes)
     )
+
+    model.load_state_dict(stored)
+    for shard, client in zip(run.shards, record.rounds[-1].clients, strict=True):
+        (batch,) = scan(run.table, shard.val)
+        loss = F.cross_entropy(model(batch.images), batch.labels).item()
+        assert loss == pytest.approx(client.global_loss, 1e-5)
     assert record.cost.up["model"] == 9 * count_bytes(loop.server.model) + 3 * count_bytes(owned[0])
-    assert resumes_exactly("own+ga", tiny, plugin, {"clients_per_round": 2})
+
+
+def test_gaps_on_local_tensors_pay_for_their_mean(tiny):
+    # BatchNorm's four float32 for each of 112 channels and three counters, in two rounds of three gaps.
+    cost, local = record_of(train("fedbn+ga", tiny), "fedbn+ga").cost, 112 * 16 + 3 * 8
+    assert cost.down["weighting"] == 6 * local and cost.up["weighting"] == 3 * 8 + 6 * (local + 8)
+    shutil.rmtree("results")
+    assert resumes_exactly("fedbn+ga", tiny, [], {"clients_per_round": 2})
 
 
 @pytest.mark.parametrize(
@@ -243,7 +257,6 @@ def test_under_the_own_rule_clients_keep_theirs_and_the_target_gets_the_mean(tin
         ("local = (torch.nn.LayerNorm,)", "'LayerNorm', which is not in the model"),
         ("local = (3,)", "names, patterns and types"),
         ('local = ("*",)', "nothing to merge"),
-        ('local_scoring = "mean"', "local_scoring"),
     ],
 )
 def test_a_wrong_local_is_refused_at_planning(tiny, line, message):

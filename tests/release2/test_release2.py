@@ -105,3 +105,10 @@ def test_commands_are_repeated_over_its_files(study, bench):
     for name in ("REPORT", "CHECK"):
         bench(*STUDY[name])
     assert Path("written/data-94d4ed-ga-1.png").exists()
+
+
+def test_the_upgrade_steps_find_its_run_on_data_with_a_copy(study, bench, played, no_plots):
+    bench(*STUDY["WITH_A_COPY"], "--set=precision=auto", "--set=copies=score")
+    assert not played
+    bench(*STUDY["WITH_A_COPY"], "--set=precision=auto")
+    assert played

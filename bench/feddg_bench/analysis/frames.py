@@ -10,6 +10,7 @@ from feddg_bench.analysis.metrics import ACCURACY, Metric
 from feddg_bench.analysis.results import Cell, Group, Row
 from feddg_bench.config.values import as_text
 from feddg_bench.errors import InputError
+from feddg_bench.store.identity import marks
 from feddg_bench.store.records import Round, logged_column
 
 RUN_COLUMNS = (
@@ -218,12 +219,13 @@ def _described_runs(
         )
         for row in group.rows:
             ambiguous = namesakes[row.label.removesuffix(row.suffix), row.recipe.key.optimizer] > 1
-            caveat = " ".join(part.caveat for part in row.parts if part.caveat)
+            caveat = " ".join([*(part.caveat for part in row.parts if part.caveat), *row.mark_notes])
+            suffix = row.suffix if ambiguous else marks([part for part in row.parts if part.is_custom])
             for cell, entry in _runs_in(group, row):
                 recipe = entry.recipe if entry else row.recipe
                 values = {
                     "dataset": group.data.name,
-                    "recipe": recipe.stored_label + row.suffix * ambiguous,
+                    "recipe": recipe.stored_label + suffix,
                     "target": cell[0],
                     "seed": cell[1],
                     "preset": recipe.spec.preset,

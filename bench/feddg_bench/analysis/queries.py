@@ -113,6 +113,7 @@ def _filterable(recipe: StoredRecipe) -> dict[str, Any]:
     data = recipe.spec.data
     digests = {"data": data.fingerprint[:8], "split": data.split_sha256[:8]}
     digests |= {"class_names": json_digest(data.identity[-1])[:8]} if data.class_words else {}
+    digests |= {"backbone_code": code[:8]} if (code := recipe.spec.backbone_code) else {}
     return {"preset": recipe.spec.preset} | recipe.settings | digests
 
 

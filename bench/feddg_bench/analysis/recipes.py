@@ -127,6 +127,8 @@ class StoredRecipe:
             data = self.spec.data
             typed_names = rejoin(list_items(as_text(value)), data.domains)
             return set(stored) == {domain_meant(each, data) for each in typed_names}
+        if name == "copies" and self.spec.data.has_copies is False:
+            return as_text(value).strip().lower() in ("skip", "score")
         if name == "freeze":
             return set(stored) == set(list_items(as_text(value)))
         return same_value(stored, value)

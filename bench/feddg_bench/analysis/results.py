@@ -9,7 +9,8 @@ from feddg_bench.analysis.entries import Entry, Pick
 from feddg_bench.analysis.metrics import ACCURACY, Metric
 from feddg_bench.analysis.recipes import RowKey, StoredRecipe, differing
 from feddg_bench.analysis.selection import Rule
-from feddg_bench.store.identity import DataSpec, PartSpec, RunSpec
+from feddg_bench.config.settings import tests_in_domain
+from feddg_bench.store.identity import CUSTOM, OWN_BACKBONE, DataSpec, PartSpec, RunSpec, marks
 from feddg_bench.store.index import Summary
 from feddg_bench.store.records import Cost, Environment, Round
 
@@ -70,7 +71,21 @@ class Row:
 
     @property
     def suffix(self) -> str:
-        return f" [{self.code}]" if self.code else ""
+        return marks(self.parts) + (f" [{self.code}]" if self.code else "")
+
+    @property
+    def mark_notes(self) -> list[str]:
+        """Say what its marks mean."""
+        custom = (part.title for part in self.parts if part.is_custom)
+        notes = [
+            f"{CUSTOM} {title} here is its user's own code, and not the built-in part." for title in custom
+        ]
+        if backbone := self.spec.method.own_backbone:
+            notes.append(
+                f"{OWN_BACKBONE} {self.spec.method.title} doesn't keep to the settings backbone, train and"
+                f" freeze. Its backbone is {backbone}."
+            )
+        return notes
 
     @cached_property
     def label(self) -> str:
@@ -196,7 +211,7 @@ class Group:
     @cached_property
     def has_in_domain_test(self) -> bool:
         picks = (pick for row in self.rows for pick in row.picks.values())
-        return self.spec.has_in_domain_test and any(pick.in_domain is not None for pick in picks)
+        return tests_in_domain(self.spec.settings) and any(pick.in_domain is not None for pick in picks)
 
     def letter(self, domain: str) -> str:
         return self.data.letters[self.data.domains.index(domain)]

@@ -46,7 +46,7 @@ def check(
     from feddg_bench.data.check import holdings, inspect_data, require_trainable
     from feddg_bench.reporting.tables.data import data_table, holdings_title
     from feddg_bench.reporting.tables.render import as_text
-    from feddg_bench.system.files import write_atomically
+    from feddg_bench.system.outputs import write_outputs
 
     if name and dataset and name != dataset:
         raise InputError(f"Name one data set, not both '{name}' and '{dataset}'.")
@@ -70,8 +70,8 @@ def check(
 
     title = holdings_title(found.dataset.spec, found.settings, found.targets, lines, seed)
     plot = holdings_plot(lines, title)
-    for ending, content in {"png": plot.png, "pdf": plot.pdf, "csv": plot.csv.encode()}.items():
-        write_atomically(found.picture(f"clients.{ending}"), content)
+    contents = {"png": plot.png, "pdf": plot.pdf, "csv": plot.csv.encode()}
+    write_outputs(out, {found.picture(f"clients.{end}").name: content for end, content in contents.items()})
     print(title, f"Who holds what: {found.picture('clients.png')}", sep="\n")
 
 

@@ -9,10 +9,13 @@ from feddg_bench.cli import flags
 def list_parts(plugin: flags.Plugins = None, traceback: flags.Traceback = False) -> None:
     """Show the methods, weightings and stages, with their settings, and the presets and data sets."""
     from feddg_bench.config.layers import PRESETS, preset_settings
+    from feddg_bench.config.plugins import code_digest
     from feddg_bench.config.registry import KINDS, Registry, kind_of
+    from feddg_bench.config.shipped import is_built_in_name
     from feddg_bench.config.values import as_text
     from feddg_bench.data.catalog import KNOWN
     from feddg_bench.data.readers.wilds import WILDS
+    from feddg_bench.store.identity import CUSTOM
 
     def show(label: str, text: str) -> None:
         print(
@@ -32,7 +35,9 @@ def list_parts(plugin: flags.Plugins = None, traceback: flags.Traceback = False)
             part = parts[name]
             summary = (part.__doc__ or "").strip().partition("\n")[0]
             # A dataclass with no docstring is given its signature as one.
-            show(name, part.title if not summary or summary.startswith(f"{part.__name__}(") else summary)
+            summary = part.title if not summary or summary.startswith(f"{part.__name__}(") else summary
+            is_custom = code_digest(part) and any(map(is_built_in_name, (name, part.title)))
+            show(name, f"{CUSTOM} {summary}" if is_custom else summary)
             defaults = [
                 f"{f.name}={'?' if f.default is dataclasses.MISSING else as_text(f.default)}"
                 for f in dataclasses.fields(part)

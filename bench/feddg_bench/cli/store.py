@@ -14,13 +14,13 @@ from feddg_bench.errors import InputError, unknown
 app = typer.Typer(help="Merge, prune and verify stores of runs.", no_args_is_help=True, rich_markup_mode=None)
 
 
-def _each(results: list[Path] | None) -> list[Path]:
-    """List the stores that were named, each once, after checking that all of them exist."""
-    from feddg_bench.store.runs import run_folders
+def _each(results: list[Path] | None, may_be_empty: bool = False) -> list[Path]:
+    """List the stores that were named, each once, after checking all of them."""
+    from feddg_bench.store.runs import require_store, run_folders
 
     stores = list({store.resolve(): store for store in results or [RESULTS]}.values())
     for store in stores:
-        run_folders(store)
+        (run_folders if may_be_empty else require_store)(store)
     return stores
 
 
@@ -32,7 +32,7 @@ def status(results: flags.Stores = None, traceback: flags.Traceback = False) -> 
     if results in (None, [RESULTS]) and not RESULTS.exists():
         print("No runs yet.")
     else:
-        print(as_text(status_table(_each(results))), end="")
+        print(as_text(status_table(_each(results, may_be_empty=True))), end="")
 
 
 @app.command()

@@ -156,12 +156,13 @@ def diagnose(
     groups = stored_groups(results or [RESULTS], _filter(dataset, methods, targets, seeds, where), SOURCE_VAL)
     from feddg_bench.engine.diagnose import measure_terms
     from feddg_bench.reporting.diagnosis import diagnosis
-    from feddg_bench.reporting.files import tables_text, write_files
+    from feddg_bench.reporting.files import report_files, tables_text
+    from feddg_bench.system.outputs import write_outputs
 
     terms = measure_terms(groups, data=data, plugins=plugin or [], cache=cache, device=device)
     tables, plots = diagnosis(groups, terms, vc_dim, delta)
     print(tables_text(tables, "text"), end="")
-    write_files(out, "diagnosis", tables, plots)
+    write_outputs(out, report_files("diagnosis", tables, plots))
     log.info(f"LaTeX, plots and diagnosis.html are in {out}.")
 
 

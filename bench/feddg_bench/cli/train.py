@@ -185,7 +185,7 @@ def _carry_out_searches(
     searches: "Sequence[PlannedSearch]", given: SweepFlags, suites: "Sequence[AnySuite]", methods: str = ""
 ) -> None:
     """Train the searches' trials, and print and write the report of the chosen ones."""
-    from feddg_bench.reporting.report import Report
+    from feddg_bench.reporting.report import Report, require_room_for_report
     from feddg_bench.sweeps.estimate import dry_run
     from feddg_bench.sweeps.sweep import check_writable
     from feddg_bench.sweeps.tuning import open_trials, run_search, search_groups
@@ -194,6 +194,7 @@ def _carry_out_searches(
         print(dry_run(list(map(open_trials, searches)), given.resources()), end="")
         return
     check_writable(given.reports)
+    require_room_for_report(given.reports, suites)
     failures = [f for each in searches for f in run_search(each, given.resources(), bool(given.keep_models))]
     _show(Report(search_groups(*searches), suites=suites, methods=methods), given, len(failures))
 
@@ -239,7 +240,7 @@ def _carry_out(
     grid: Mapping[str, Sequence[str]] | None = None,
 ) -> None:
     """Train the sweeps, print and write their report, and say what to do next."""
-    from feddg_bench.reporting.report import Report
+    from feddg_bench.reporting.report import Report, require_room_for_report
     from feddg_bench.reporting.suites import rule_for
     from feddg_bench.sweeps.estimate import dry_run
     from feddg_bench.sweeps.results import require_selectable, sweep_groups
@@ -252,6 +253,7 @@ def _carry_out(
         print(dry_run(sweeps, given.resources()), end="")
         return
     check_writable(given.reports)
+    require_room_for_report(given.reports, suites)
     failures = run_sweeps(sweeps, given.resources())
     partial, points = given.until_round is not None, grid_points(sweeps, grid or {}, rule)
     methods = () if suites else sweeps[0].request.recipes

@@ -103,6 +103,6 @@ def preset_settings(preset: str) -> Settings:
 def load_layers(preset: str, config: Path | None, flags: Mapping[str, Any]) -> Layers:
     if preset not in PRESETS:
         raise unknown("preset", preset, PRESETS)
-    base = read_config(Path(__file__).parent / "presets" / f"{preset}.toml")
+    base = {"copies": "skip"} | read_config(Path(__file__).parent / "presets" / f"{preset}.toml")
     filed, flagged = read_config(config) if config else {}, flatten(flags)
     return Layers(base, overlay(filed, flagged), config, frozenset(filed.keys() - flagged.keys()))

@@ -2,39 +2,83 @@
 
 import ast
 import contextlib
-import inspect
+import math
 import sys
 import traceback
 import types
+from collections.abc import Iterator
+from functools import cache
+from importlib import import_module
 from importlib.util import cache_from_source
 from pathlib import Path
 
+import psutil
+
+from feddg_bench.config.imports import is_installed, loaded_modules, on_load, parsed, with_imports
+from feddg_bench.config.shipped import built_in_files, edited_files
 from feddg_bench.errors import InputError, missing
-from feddg_bench.system.files import json_digest
+from feddg_bench.system.files import file_digest, json_digest
 
 OUR_PACKAGES = ("feddg_bench", "feddg_methods")
 _MODULE_PREFIX = "feddg_plugin_"
-_imported_code: dict[str, str] = {}
+_CLOCK_SLACK_SECONDS = 60
+
+_sources: dict[str, set[Path]] = {}
+"""The files behind each module of a user, as they were when it was imported. `_digests` hashes them."""
+_digests: dict[str, str] = {}
+_seen_only_loading: set[Path] = set()
+"""Files that no line names. Each import of a plugin loads them again, so that it is seen to."""
 
 
 def import_file(path: Path) -> types.ModuleType:
-    """Run a plugin file afresh. It can import the modules beside it."""
+    """Run a plugin file afresh, and note the code behind it. It can import the modules beside it."""
     if not path.is_file():
         raise missing("plugin file", path)
     path = path.resolve()
-    module = types.ModuleType(_MODULE_PREFIX + json_digest(str(path))[:12])
-    module.__file__ = str(path)
-    sys.modules[module.__name__] = module
+    name = _MODULE_PREFIX + json_digest(str(path))[:12]
     if str(path.parent) not in sys.path:
         sys.path.append(str(path.parent))
     try:
-        sources = _with_neighbours(path, path.parent, set())
-        _forget(sources - {path})
-        _imported_code[module.__name__] = _digest(sources)
-        exec(compile(path.read_bytes(), path, "exec"), vars(module))
+        beside = _with_neighbours(path, path.parent, set())
+        known = beside | _sources.get(name, set())
+        while True:
+            _forget(_seen_only_loading | (known if any(map(_may_be_stale, known)) else beside))
+            loaded = _run(path, name)
+            named = with_imports(beside)
+            sources = named | with_imports(loaded - named)
+            _seen_only_loading.update(sources - named)
+            # Only its run shows where a plugin's modules lie, and it may have got an old copy of one.
+            if not any(map(_may_be_stale, sources - known - built_in_files().keys())):
+                break
+            known |= sources
     except (Exception, SystemExit) as error:
         raise InputError(f"The plugin {path} failed to import. {describe(error, path.parent)}") from error
-    return module
+    _note(name, sources)
+    return sys.modules[name]
+
+
+def _run(path: Path, name: str) -> set[Path]:
+    """Run a file as a module, and return the user's files that this loads."""
+    module = sys.modules[name] = types.ModuleType(name)
+    module.__file__, loaded = str(path), set[Path]()
+    with on_load(loaded.add):
+        exec(compile(path.read_bytes(), path, "exec"), vars(module))
+    return loaded
+
+
+@contextlib.contextmanager
+def only_noted_code() -> Iterator[None]:
+    """Refuse a file that a plugin loads within this block, unless ids cover it."""
+
+    def check(file: Path) -> None:
+        if not any(file in files for files in _sources.values()):
+            raise InputError(
+                f"A plugin loads '{file}' under a name that it works out while it runs, so a run's id can't"
+                " cover that file. Load it at the top of the plugin."
+            )
+
+    with on_load(check) if _sources else contextlib.nullcontext():
+        yield
 
 
 def describe(error: BaseException, folder: Path | None = None) -> str:
@@ -52,30 +96,58 @@ def describe(error: BaseException, folder: Path | None = None) -> str:
 
 
 def code_digest(part: type) -> str | None:
-    """A digest of the code behind a third party's part. Built-in parts go by their version instead."""
-    modules = {
-        base.__module__ for base in part.__mro__ if base.__module__ not in ("builtins", "abc", "typing")
-    }
-    digests = set()
-    for name in modules:
-        package = name.partition(".")[0]
-        if package not in OUR_PACKAGES:
-            if name not in _imported_code:
-                _imported_code[name] = _digest(_package_sources(sys.modules[package]))
-            digests.add(_imported_code[name])
+    """A digest of the user's code behind a part. None if it is built in and as it was shipped."""
+    modules = {base.__module__ for base in part.__mro__} - {"builtins", "abc", "typing"}
+    ours = {name for name in modules if name.partition(".")[0] in OUR_PACKAGES}
+    digests = {_module_digest(name) for name in modules - ours}
+    digests.update(*map(_edits_behind, ours))
     return json_digest(sorted(digests))[:16] if digests else None
 
 
-def _package_sources(package: types.ModuleType) -> set[Path]:
-    if hasattr(package, "__path__"):
-        return {file for folder in package.__path__ for file in Path(folder).rglob("*.py")}
-    return {Path(inspect.getfile(package))}
+@cache
+def _edits_behind(module: str) -> list[str]:
+    """The digests of the edited files among a built-in module and what it imports."""
+    edited = edited_files()
+    files = with_imports([Path(str(sys.modules[module].__file__)).resolve()]) if edited else set()
+    return [digest for file, digest in edited.items() if file in files]
+
+
+def backbone_code(backbone: str) -> str | None:
+    """A digest of the code behind a network that a user has registered with timm. None for any other."""
+    timm, architecture = sys.modules.get("timm"), backbone.partition(".")[0]
+    if not (timm and timm.is_model(architecture)):
+        return None
+    builder = timm.models.model_entrypoint(architecture)
+    name, file = builder.__module__, Path(builder.__code__.co_filename).resolve()
+    if name.startswith("timm.") or (name not in _digests and is_installed(file)):
+        return None
+    if not file.is_file():
+        raise InputError(f"The network {architecture} is in no file. Register it in a plugin's file.")
+    return _module_digest(name)[:16]
+
+
+def _module_digest(name: str) -> str:
+    """Hash a module with its whole package and all that this imports."""
+    if name not in _digests:
+        package = import_module(name.partition(".")[0])
+        folders = getattr(package, "__path__", None)
+        files = [f for each in folders for f in Path(each).rglob("*.py")] if folders else [package.__file__]
+        _note(name, with_imports(Path(str(file)).resolve() for file in files))
+    return _digests[name]
+
+
+def _note(module: str, files: set[Path]) -> None:
+    # Parsed code, so that comments and line ends don't cost a retraining.
+    own = files - built_in_files().keys()
+    texts = [ast.unparse(tree) if (tree := parsed(file)) else file_digest(file) for file in own]
+    texts += [digest for file, digest in edited_files().items() if file in files]
+    _sources[module], _digests[module] = own, json_digest(sorted(texts))
 
 
 def _with_neighbours(path: Path, folder: Path, found: set[Path]) -> set[Path]:
     """A file, and the modules and packages of `folder` that it imports, directly or not."""
     found.add(path)
-    for node in ast.walk(ast.parse(path.read_bytes(), path)):
+    for node in ast.walk(tree) if (tree := parsed(path)) else []:
         names = [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
         if isinstance(node, ast.ImportFrom) and node.module and not node.level:
             names = [node.module]
@@ -86,18 +158,23 @@ def _with_neighbours(path: Path, folder: Path, found: set[Path]) -> set[Path]:
     return found
 
 
+def _may_be_stale(file: Path) -> bool:
+    """Tell whether a module has changed since this process began, or since its bytecode was written."""
+    if not file.exists():
+        return True
+    bytecode = Path(cache_from_source(str(file)))
+    compiled = bytecode.stat().st_mtime if bytecode.exists() else math.inf
+    return file.stat().st_ctime > min(psutil.Process().create_time() - _CLOCK_SLACK_SECONDS, compiled)
+
+
 def _forget(files: set[Path]) -> None:
     """Make the next import read these files again, as a notebook's second call must."""
-    paths = {str(file) for file in files}
-    for path in paths:
+    files = {file for file in files - built_in_files().keys() if file.suffix == ".py"}
+    for file in files:
         # Bytecode is trusted by size and whole seconds, which a quick edit can leave as they were.
         with contextlib.suppress(OSError):
-            Path(cache_from_source(path)).unlink()
-    for name, module in list(sys.modules.items()) if paths else []:
-        if name != "__main__" and getattr(module, "__dict__", {}).get("__file__") in paths:
+            Path(cache_from_source(str(file))).unlink()
+    for name in loaded_modules(files):
+        if name != "__main__" and not name.startswith(_MODULE_PREFIX):
             del sys.modules[name]
-
-
-def _digest(files: set[Path]) -> str:
-    # Parsed code, so that comments and line ends don't cost a retraining.
-    return json_digest(sorted(ast.unparse(ast.parse(file.read_bytes(), file)) for file in files))
+            _digests.pop(name, None)

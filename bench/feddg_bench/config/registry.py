@@ -11,12 +11,12 @@ from typing import Any, get_type_hints
 
 from feddg_bench.config import plugins
 from feddg_bench.config.recipe import DEFAULT_METHOD, DEFAULT_WEIGHTING, part_name
+from feddg_bench.config.shipped import ENTRY_POINTS, edited_files
 from feddg_bench.config.values import convert, is_content_name, is_list
 from feddg_bench.errors import InputError, unknown
 from feddg_bench.hooks.observer import Observer
 from feddg_bench.hooks.parts import Method, Part, Stage, Weighting
 
-ENTRY_POINTS = "feddg_bench.parts"
 KINDS: dict[str, type[Part]] = {"method": Method, "weighting": Weighting, "stage": Stage}
 _DEFAULT_PARTS = (DEFAULT_METHOD, DEFAULT_WEIGHTING)
 _DECLARATIONS = {
@@ -37,13 +37,14 @@ def _is_part(value: object) -> bool:
     )
 
 
-def _is_built_in(part: object) -> bool:
+def is_built_in(part: object) -> bool:
     return getattr(part, "__module__", "").partition(".")[0] in plugins.OUR_PACKAGES
 
 
 @cache
 def _installed() -> list[tuple[str, Any]]:
     found = []
+    edited_files()  # Now, as they are imported. A later edit doesn't reach this process.
     for entry in entry_points(group=ENTRY_POINTS):
         try:
             found.append((entry.name, entry.load()))
@@ -72,7 +73,7 @@ class Registry:
         self.observers: list[type[Observer]] = []
         self.replaced: set[str] = set()
         """The built-in parts whose names plugins have taken."""
-        for name, part in sorted(_installed(), key=lambda entry: not _is_built_in(entry[1])):
+        for name, part in sorted(_installed(), key=lambda entry: not is_built_in(entry[1])):
             self._add(name, part)
         for path in dict.fromkeys(plugin_files):
             self._add_file(path)
@@ -102,7 +103,7 @@ class Registry:
         if not name or re.search(r"[+:,=\n]", name):
             raise InputError(f"'{name}' can't be a name in recipes. Leave out + : , and =.")
         # A plugin keeps working when a later release adds a part of its name.
-        if _is_built_in(self.parts.get(name)) and not _is_built_in(part) and name not in _DEFAULT_PARTS:
+        if is_built_in(self.parts.get(name)) and not is_built_in(part) and name not in _DEFAULT_PARTS:
             del self.parts[name]
             self.replaced.add(name)
         if self.parts.setdefault(name, part) is not part:

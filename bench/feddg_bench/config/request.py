@@ -21,6 +21,9 @@ TRIALS = 20
 MAX_RUNS = 20_000
 MAX_THREADS = 1024
 KEEP_MODELS = ("all", "selected", "none")
+WHILE_LEADING = "while-leading"
+"""What a search's trial keeps if the user says nothing: all of its models, until another trial beats it."""
+FEWEST_MODELS_FIRST = ("none", WHILE_LEADING, "selected", "all")
 LOGGERS = ("tensorboard",)
 SPLIT_MODES = ("leave-one-out", "fixed")
 LAUNCHERS = ("local", "ray", "slurm")

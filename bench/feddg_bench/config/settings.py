@@ -43,7 +43,7 @@ class Settings(BaseModel):
     freeze: Annotated[tuple[str, ...], BeforeValidator(_layer_names)] = ()
     image_size: Annotated[int, Field(ge=8, le=1024)] = 224
     augmentation: Literal["paper", "crop", "none"] = "paper"
-    precision: Literal["auto", "fp32", "bf16"] = "auto"
+    precision: Literal["auto", "fp32", "bf16"] = "fp32"
     track_target: bool = True
     clients_per_domain: Annotated[int, Field(ge=1, le=MAX_CLIENTS)] = 1
     clients_per_round: Annotated[int, Field(ge=1, le=MAX_CLIENTS)] | None = None
@@ -71,6 +71,7 @@ class Settings(BaseModel):
     test_share: Annotated[float, Field(ge=0, lt=1)] = 0.0
     val_mean: Literal["by_size", "equal"] = "by_size"
     val_ties: Literal["later", "earlier"] = "later"
+    copies: Literal["skip", "score"] = "score"  # Every preset skips them.
 
     @property
     def has_clip(self) -> bool:
@@ -112,6 +113,16 @@ def table_settings(settings: Settings) -> dict[str, Any]:
     """The settings that all rows of a table share. Tracking the target changes no training."""
     free = {*row_settings(settings), "track_target"}
     return {name: value for name, value in as_stored(settings).items() if name not in free}
+
+
+def has_roles(settings: Settings) -> bool:
+    """Tell whether any domain's role is fixed, where the plain protocol leaves each out in turn."""
+    return bool(settings.sources or settings.val_domains or settings.fixed_split)
+
+
+def tests_in_domain(settings: Settings) -> bool:
+    """Tell whether the sources' test images, if they have any, are scored."""
+    return has_roles(settings) or bool(settings.test_share)
 
 
 def batches_per_epoch(settings: Settings, images: int, size: int) -> int:

@@ -19,7 +19,7 @@ from feddg_bench.data.roles import choose_roles, set_aside_clients
 from feddg_bench.data.sources import list_images
 from feddg_bench.data.splits import federations
 from feddg_bench.errors import InputError
-from feddg_bench.system.files import write_atomically
+from feddg_bench.system.outputs import write_outputs
 
 if TYPE_CHECKING:
     from feddg_bench.data.table import ImageTable
@@ -57,7 +57,7 @@ def inspect_data(request: Request, out: Path) -> Inspection:
     stem = re.sub(r"[^0-9A-Za-z]+", "-", dataset.spec.name).strip("-") or "data"
     found, content = Inspection(dataset, settings, targets, cache, out / stem), io.BytesIO()
     contact_sheet(dataset).save(content, "PNG")
-    write_atomically(found.picture("contact-sheet.png"), content.getvalue())
+    write_outputs(out, {found.picture("contact-sheet.png").name: content.getvalue()})
     return found
 
 

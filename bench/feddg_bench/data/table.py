@@ -46,6 +46,7 @@ class ImageTable:
             self.columns["client_name"].tolist() if "client_name" in self.columns else None
         )
         """If the data names its clients: the names that the column `client` numbers."""
+        self._left_out = np.zeros(len(self.labels), bool)
         self._selections: dict[tuple[int, str | None], Tensor] = {}
         self.device, self.side = device, files.side
         self._files, self._damage_reported = files, False
@@ -72,10 +73,15 @@ class ImageTable:
     def select(self, domain: int, split: str | None = None) -> Tensor:
         """Return the indices of a domain's images, or of those in one of its splits."""
         if (domain, split) not in self._selections:
-            chosen = np.flatnonzero(self.columns["domain"] == domain)
+            chosen = np.flatnonzero((self.columns["domain"] == domain) & ~self._left_out)
             chosen = chosen[self.columns["split"][chosen] == split.encode()] if split else chosen
             self._selections[domain, split] = torch.from_numpy(chosen)
         return self._selections[domain, split]
+
+    def leave_out(self, images: np.ndarray) -> None:
+        """Make `select` pass over the images that this mask marks, and over no others."""
+        self._left_out = images
+        self._selections.clear()
 
     def shuffle_split(self, seed: int) -> None:
         """Deal each domain's places in the splits to its images afresh. Their sizes stay as they are."""

@@ -53,6 +53,7 @@ def train_auxiliary(helper: Auxiliary, owners: Clients, spec: RunSpec, results: 
         method=_FedAvgOf(helper),
         weighting=_BySize(),
         optimizers=lambda round: Optimizers(network, helper.optimizer(network)),
+        averages_local=False,
         is_classifier=False,
     )
     folder = results / "auxiliary" / auxiliary_id(helper, spec, owners.shared)
@@ -85,7 +86,7 @@ def auxiliary_id(helper: Auxiliary, spec: RunSpec, shared: Sequence[Tensors]) ->
         {name: value for name, value in settings.items() if method.code or name not in _UNREAD_BY_BUILT_INS},
         [method.id, *map(digest, shared)] if method.code else None,
     ]
-    return json_digest(identity)[:16]
+    return json_digest([*identity, *filter(None, [spec.backbone_code])])[:16]
 
 
 def _frozen_layers(network: nn.Module) -> list[str]:

@@ -81,18 +81,21 @@ class Channel:
         cost.steps += turn.steps
         return turn
 
-    def gap(self, index: int, model: Tensors, own: Score, merged: Score, metric: str) -> float:
+    def gap(
+        self, index: int, model: Tensors, local_mean: Tensors, own: Score, merged: Score, metric: str
+    ) -> float:
         """Carry a client's gap to the weighting, from two scores that the history already has."""
-        self._count_answer(index, model)
+        self._count_answer(index, model, local_mean)
         return merged.loss - own.loss if metric == "loss" else (own.accuracy - merged.accuracy) / 100
 
     def training_loss(self, index: int, model: Tensors, local_mean: Tensors, sample: int | None) -> float:
-        self._count_answer(index, model)
+        self._count_answer(index, model, local_mean)
         return self._clients.training_loss(index, model | local_mean, sample)
 
-    def _count_answer(self, index: int, model: Tensors) -> None:
+    def _count_answer(self, index: int, model: Tensors, local_mean: Tensors) -> None:
+        """To score the global model, a client sends its local tensors and gets their mean back."""
         self.send_model(index, model)
-        self._send("weighting", up=_NUMBER_BYTES)
+        self._send("weighting", up=_NUMBER_BYTES + count_bytes(local_mean), down=count_bytes(local_mean))
 
     # For the benchmark's own scores, which a real federation wouldn't need in every round
 

@@ -92,19 +92,13 @@ class Clients:
 
     def validate(self, state: Tensors) -> list[Score | None]:
         """Score a global model on each client's validation images."""
-        scores = []
-        for index in range(len(self.shards)):
-            if index == 0 or self._scores_with_own:
-                self._load_for_scoring(state, index)
-            scores.append(self._validate(index))
-        return scores
+        self.task.replica.load(state)
+        return [self._validate(index) for index in range(len(self.shards))]
 
     def validation_counts(self, state: Tensors) -> Iterator[ClassCounts]:
         """Count a global model's predictions on the validation images of each client that has any."""
-        model = self.task.replica.network.eval()
+        model = self.task.replica.load(state).eval()
         for index, shard in enumerate(self.shards):
-            if index == 0 or self._scores_with_own:
-                self._load_for_scoring(state, index)
             if len(shard.val):
                 with self.task.seeded("evaluate", index), torch.no_grad():
                     logits = [model(batch.images) for batch in scan(self.table, shard.val)]
@@ -113,12 +107,12 @@ class Clients:
     def training_loss(self, index: int, state: Tensors, sample: int | None) -> float:
         train = self.shards[index].train
         order = torch.randperm(len(train), generator=streams.generator(self.task.seed, "sample", index))
-        self._load_for_scoring(state, index)
+        self.task.replica.load(state)
         return self._score(index, scan(self.table, train, order[:sample].sort().values)).loss
 
     def local_mean(self, weights: Sequence[float]) -> tuple[Tensors, int]:
         """Average the local tensors of the clients that have had a turn, and count those clients."""
-        if not self._scores_with_own:
+        if not self.task.averages_local:
             return {}, 0
         owned = [(local, weight) for index, weight in enumerate(weights) if (local := self._local(index))]
         shares = [weight for _, weight in owned]
@@ -167,15 +161,8 @@ class Clients:
             optimizers.restore_by_position(from_release_1)
         return optimizers
 
-    @property
-    def _scores_with_own(self) -> bool:
-        return bool(self.task.method.local) and self.task.method.local_scoring == "own"
-
     def _local(self, index: int) -> Tensors:
         return section("local", self.checkpoint.load(f"client-{index}"))
-
-    def _load_for_scoring(self, state: Tensors, index: int) -> None:
-        self.task.replica.load(state | (self._local(index) if self._scores_with_own else {}))
 
     def _validate(self, index: int) -> Score | None:
         """Score the loaded model on a client's validation images, if it has any."""

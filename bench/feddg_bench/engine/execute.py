@@ -10,7 +10,7 @@ from pathlib import Path
 
 from filelock import Timeout
 
-from feddg_bench.config.plugins import describe
+from feddg_bench.config.plugins import describe, only_noted_code
 from feddg_bench.engine.devices import choose_device, configured, require_usable
 from feddg_bench.engine.jobs import Job, Outcome
 from feddg_bench.engine.run import Run
@@ -40,7 +40,9 @@ def execute(job: Job, wait: bool = True) -> Outcome:
             for leftover in [folder.failure_file, *folder.path.glob(".model-*.partial")]:
                 remove(leftover)
             record = _complete(job, wait)
-            for file in folder.spare_models(record, job.keep_models) if record else []:
+            plan = folder.plan()  # Another command may have asked for more models than this one.
+            keep = plan.keeping(job.keep_models).request.keep_models if plan else job.keep_models
+            for file in folder.spare_models(record, keep) if record else []:
                 remove(file)
         return Outcome(run=folder.id, state="done", seconds=time.perf_counter() - started)
     except Timeout as held:
@@ -89,7 +91,7 @@ def _complete(job: Job, wait: bool) -> Record | None:
         return record
     device = choose_device(job.device)
     require_usable(device)
-    with configured(device, job.threads):
+    with configured(device, job.threads), only_noted_code():
         run = Run(job, device, wait)
         if not record and job.until_round:
             run.train(job.until_round)

@@ -14,7 +14,9 @@ def watch(
 ) -> None:
     """Run the rounds to their end, and tell the observers of each."""
     earlier = [_numbers(played) for played in checkpoint.history] if observers else []
-    run = RunInfo(spec.id, spec.data.name, spec.recipe(), spec.place, spec.seed, spec.all_settings(), earlier)
+    run = RunInfo(
+        spec.id, spec.data.name, spec.marked_recipe, spec.place, spec.seed, spec.all_settings(), earlier
+    )
     with ExitStack() as started:
         for observer in observers:
             observer.run_started(run, checkpoint.rounds)

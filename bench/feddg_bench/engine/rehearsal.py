@@ -7,6 +7,7 @@ from pathlib import Path
 
 import torch
 
+from feddg_bench.config.plugins import only_noted_code
 from feddg_bench.engine.devices import configured
 from feddg_bench.engine.jobs import Job
 from feddg_bench.engine.loop import Loop
@@ -24,6 +25,7 @@ def on_made_up_features(job: Job) -> Job:
     )
 
 
+@only_noted_code()
 def rehearse(job: Job) -> str:
     """Play a few short rounds on the CPU, and return the digest of the model that they give."""
     device = torch.device("cpu")

@@ -10,10 +10,11 @@ import torch
 
 from feddg_bench.analysis.metrics import METRICS
 from feddg_bench.analysis.selection import SOURCE_VAL, VAL_DOMAIN, Rule
-from feddg_bench.config.plugins import code_digest
+from feddg_bench.config.plugins import backbone_code, code_digest
 from feddg_bench.config.registry import Registry
 from feddg_bench.config.settings import Settings
 from feddg_bench.config.values import content_name
+from feddg_bench.data.copies import set_aside_copies
 from feddg_bench.data.partition import shards_of
 from feddg_bench.data.splits import split_of
 from feddg_bench.data.table import ImageTable
@@ -71,6 +72,10 @@ def training_settings(spec: RunSpec) -> Settings:
     return settings.model_copy(update={"local_steps": steps, "clients_per_round": None})
 
 
+def _changed(name: str) -> RunError:
+    return RunError(f"{name} changed after this run was planned. Run the command again.")
+
+
 class Run:
     """A job, set up on a device. Without `wait` it won't wait for an auxiliary network in others' hands."""
 
@@ -78,6 +83,8 @@ class Run:
         self.job, self.spec, self.folder, self._wait = job, job.spec, job.folder, wait
         self._registry = Registry(job.plugins)
         spec, settings = job.spec, job.spec.settings
+        if backbone_code(settings.backbone) != spec.backbone_code:
+            raise _changed(settings.backbone)
         self.environment = describe(device, choose_precision(settings.precision, device), job.compile)
 
         method, cached = self.part(spec.method), job.features
@@ -98,10 +105,12 @@ class Run:
             optimizers=partial(make_optimizers, method, model, settings),
             settings=training_settings(spec),
             seed=spec.seed,
+            averages_local=spec.method.averages_local,
         )
         self.split, self.table = split_of(spec), _open_table(job, device)
         if settings.val_share:
             self.table.shuffle_split(spec.seed)
+        self._copies = set_aside_copies(self.table, self.split, settings)
         self.shards = shards_of(self.table, spec)
         self.held_out = HeldOut(self.table, self.split, spec)
         self.target = self.held_out.targets[spec.target]
@@ -112,10 +121,7 @@ class Run:
         part = self._registry.restore(spec.name, spec.settings, files)
         edited = [str(path) for name, path in files.items() if content_name(path) != name]
         if edited or (code_digest(type(part)), part.version) != (spec.code, spec.version):
-            raise RunError(
-                f"{edited[0] if edited else spec.name} changed after this run was planned. Run the command"
-                " again."
-            )
+            raise _changed(edited[0] if edited else spec.name)
         return part
 
     def clients(self, checkpoint: Checkpoint) -> Clients:
@@ -150,6 +156,7 @@ class Run:
             initial_sha256=ledger.initial_sha256,
             environments=ledger.environments,
             frozen=self._frozen,
+            copies=self._copies,
         )
         documents.write(self.folder.record_file, record)
         return record

@@ -25,7 +25,7 @@ class Coordinator:
         self._sizes = torch.tensor(channel.sizes, dtype=torch.float64)
         self.model = checkpoint.load("model") or copies_on(task.replica.initial, task.device)
         self.local_mean = checkpoint.load("local-mean")
-        """What stands in for the local tensors under `local_scoring = "own"`. Otherwise it is empty."""
+        """What stands in for the local tensors when the global model is scored, if that reads them."""
         self.notes: list[str] = []
 
     def exchange_shares(self) -> list[Tensors]:
@@ -89,7 +89,7 @@ class Coordinator:
     def gaps(self, own: Mapping[int, Score | None], merged: Sequence[Score | None]) -> Gaps:
         """Make `Federation.gaps` from the scores of the clients' own models and of the merged one."""
         return lambda metric: {
-            index: self._channel.gap(index, self.model, before, after, metric)
+            index: self._channel.gap(index, self.model, self.local_mean, before, after, metric)
             for index, before in own.items()
             if before and (after := merged[index])
         }

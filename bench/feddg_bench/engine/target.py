@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from feddg_bench.analysis.metrics import ACCURACY, METRICS
+from feddg_bench.config.settings import tests_in_domain
 from feddg_bench.data.splits import Split
 from feddg_bench.data.table import ImageTable
 from feddg_bench.engine.batches import count_classes, scan
@@ -86,7 +87,7 @@ class HeldOut:
             name: Target(table, table.select(at), spec.seed) for name, at in split.targets.items()
         }
         self.validation = pooled(split.validation.values(), None, "the validation domains")
-        tested = {IN_DOMAIN: [*split.sources.values()]} if spec.has_in_domain_test else {}
+        tested = {IN_DOMAIN: [*split.sources.values()]} if tests_in_domain(spec.settings) else {}
         if spec.settings.test_share:
             tested |= {name: [at] for name, at in split.sources.items()}
         found = {name: pooled(own, "test", "the sources' test images") for name, own in tested.items()}

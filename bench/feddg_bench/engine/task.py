@@ -26,6 +26,7 @@ class Task:
     """Makes fresh ones for a round."""
     settings: Settings
     seed: int
+    averages_local: bool = False
     is_classifier: bool = True
     """An auxiliary network is not validated, and has random streams of its own."""
 

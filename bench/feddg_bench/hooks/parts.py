@@ -89,11 +89,8 @@ class Method(Part):
     """How clients train and how the server merges. Every default is FedAvg."""
 
     local: ClassVar[tuple[str | type[nn.Module], ...]] = ()
-    """What stays on each client and is never averaged: names of modules or tensors, patterns such as
-    `backbone.*.bn?`, or types of module."""
-    local_scoring: ClassVar[Literal["initial", "own"]] = "initial"
-    """The local tensors of the global model when it is scored. `initial` means their starting values.
-    Under `own` a client validates with its own, and the target gets their weighted mean."""
+    """What each client trains for itself: names of modules or tensors, patterns such as `backbone.*.bn?`, or
+    types of module. If predictions depend on them, the global model is scored with their weighted mean."""
     needs_pixels: ClassVar[bool] = False
     """Never run on cached features. Planning finds that out itself, unless it shows only late in a run."""
     centralized: ClassVar[Literal["all sources", "each source"] | None] = None

@@ -9,6 +9,7 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
+from feddg_bench.config.plugins import backbone_code
 from feddg_bench.config.settings import CLIP, Settings
 from feddg_bench.config.values import content_name
 from feddg_bench.data.cache import read_note, write_note
@@ -104,6 +105,7 @@ def fetch_weights(settings: Settings, cache: Path) -> Path | None:
         return None
     key = [settings.backbone, file_digest(settings.weights) if settings.weights else "pretrained"]
     key = [content_name(folder)] if (folder := clip_folder(settings)) else key
+    key += filter(None, [backbone_code(settings.backbone)])
     path = cache / "backbones" / f"{json_digest([*key, settings.image_size])[:24]}.safetensors"
     checksum_file = path.with_suffix(".note")
     checksum = file_digest(path) if path.exists() else None

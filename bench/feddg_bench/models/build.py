@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import torch
 
+from feddg_bench.config.plugins import backbone_code
 from feddg_bench.config.settings import Settings
 from feddg_bench.data.class_words import as_words
 from feddg_bench.errors import InputError
@@ -36,6 +37,8 @@ class Models(NamedTuple):
     """Those that the settings freeze, and that the method changes, removes or keeps local."""
     needs_backbone: bool
     """Whether the method's build reached for a backbone that was left out."""
+    own_backbone: str
+    """Describes the backbone if the method has replaced it, or trains some of it that the settings freeze."""
 
     def frozen_part(self) -> FrozenPart | None:
         return FrozenPart(sha256=digest(self.frozen), without=self.taken_over) if self.frozen else None
@@ -56,6 +59,7 @@ def build_models(
     before = {name: tensor.clone() for name, tensor in unchanging(model).items()}
     helper = method.auxiliary() if with_auxiliary else None
     backbone = model.backbone
+    held_fixed = [] if cached_width else [w for w in backbone.parameters() if not w.requires_grad]
     was_reached = backbone.was_reached if cached_width else lambda: False
     was_reached()
     try:
@@ -76,7 +80,18 @@ def build_models(
         for name, tensor in unchanging(model).items()
         if name in before and name not in local and torch.equal(tensor, before[name])
     }
-    return Models(model, auxiliary, local, frozen, sorted(before.keys() - frozen.keys()), needs_backbone)
+    replaced = model.backbone is not backbone and backbone not in model.backbone.modules()
+    own = replaced or any(weight.requires_grad for weight in held_fixed)
+    taken_over = sorted(before.keys() - frozen.keys())
+    return Models(
+        model, auxiliary, local, frozen, taken_over, needs_backbone, _described(model) if own else ""
+    )
+
+
+def _described(model: Network) -> str:
+    weights = list(model.backbone.parameters())
+    total, trained = sum(w.numel() for w in weights), sum(w.numel() for w in weights if w.requires_grad)
+    return f"{type(model.backbone).__name__}, in which {trained:,} of {total:,} parameters train"
 
 
 def build_network(spec: RunSpec, weights: Path | None, cached_width: int | None = None) -> Network:
@@ -106,11 +121,12 @@ def build_network(spec: RunSpec, weights: Path | None, cached_width: int | None 
 
 def frozen_backbone(settings: Settings, weights: Path | None) -> tuple[Any, int]:
     """Return the one copy of a wholly frozen backbone, with its width. Don't change it."""
-    return _frozen_backbone(Settings(backbone=settings.backbone, image_size=settings.image_size), weights)
+    plain = Settings(backbone=settings.backbone, image_size=settings.image_size)
+    return _frozen_backbone(plain, weights, backbone_code(settings.backbone))
 
 
 @lru_cache(maxsize=1)
-def _frozen_backbone(settings: Settings, weights: Path | None) -> tuple[Any, int]:
+def _frozen_backbone(settings: Settings, weights: Path | None, code: str | None) -> tuple[Any, int]:
     # Random weights too are the same for every seed, so that all runs share their features.
     with streams.seeded("frozen backbone"):
         backbone, width = build_backbone(settings, weights)

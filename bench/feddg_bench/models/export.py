@@ -11,7 +11,7 @@ import safetensors
 import torch
 from torch import Tensor, nn
 
-from feddg_bench.config.plugins import code_digest
+from feddg_bench.config.plugins import backbone_code, code_digest
 from feddg_bench.config.registry import Registry
 from feddg_bench.config.request import AnyPath, paths
 from feddg_bench.data.images import UnreadableImage, decode
@@ -34,8 +34,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-_FORMAT = 2
-"""It adds CLIP's description and text tower. A model without those is written in format 1."""
+_FORMAT = 3
 _SQUASHED = "bilinear with antialiasing, to a square, without cropping"
 _CROPPED = "bicubic with antialiasing, of the short side, and then a centre crop"
 
@@ -57,6 +56,8 @@ def export_model(
         raise InputError(
             f"{len(plain)} runs match. Choose one with --run, or --methods, --targets and --seeds: {found}."
         )
+    if out.exists() and out.stat().st_size and not _is_an_export(out):
+        raise InputError(f"'{out}' is not from `bench export`, so it is left as it is. Choose another --out.")
     folder, record = plain[0].folder, plain[0].record
     assert record
     if rule:
@@ -74,7 +75,7 @@ def export_model(
         **normalization(settings, clip),
     }
     metadata = {
-        "feddg_bench_format": str(_FORMAT if clip else 1),
+        "feddg_bench_format": str(_FORMAT),
         "classes": json.dumps(spec.data.classes),
         "preprocessing": json.dumps(preprocessing),
         "precision": record.environments[-1].precision,
@@ -84,6 +85,14 @@ def export_model(
     }
     write_atomically(out, to_bytes(state, metadata | description))
     return record
+
+
+def _is_an_export(path: Path) -> bool:
+    try:
+        with safetensors.safe_open(path, "pt") as file:
+            return "feddg_bench_format" in (file.metadata() or {})
+    except (safetensors.SafetensorError, OSError):
+        return False
 
 
 class Classifier(nn.Module):
@@ -128,13 +137,12 @@ def load_model(path: AnyPath, *, plugins: AnyPath | Iterable[AnyPath] = ()) -> C
 def restore(spec: RunSpec, state: Tensors, registry: Registry, clip: Path | None = None) -> Network:
     """Build a run's network on the CPU, and load a stored state into it. CLIP needs its own file too."""
     part = registry.parts.get(spec.method.name)
-    if not part or (spec.method.code and not code_digest(part)):
-        raise InputError(
-            f"This model was trained with the plugin '{spec.method.name}'. Name that plugin's file too."
-        )
+    if not part:
+        raise _needs_plugin(spec.method.name)
+    _compare_code(spec.method.name, spec.method.code, code_digest(part))
+    if spec.backbone_code:
+        _compare_code(spec.settings.backbone, spec.backbone_code, backbone_code(spec.settings.backbone))
     method = registry.restore(spec.method.name, spec.method.settings)
-    if code_digest(type(method)) != spec.method.code:
-        log.warning(f"The code of {spec.method.name} has changed since this model was trained.")
     models = build_models(method, spec, weights=clip, with_auxiliary=False)
     model = models.classifier
     try:
@@ -147,6 +155,17 @@ def restore(spec: RunSpec, state: Tensors, registry: Registry, clip: Path | None
         )
     to_device(model, torch.device("cpu"))
     return model.eval()
+
+
+def _compare_code(name: str, trained_with: str | None, now: str | None) -> None:
+    if trained_with and not now:
+        raise _needs_plugin(name)
+    if trained_with != now:
+        log.warning(f"The code of {name} has changed since this model was trained.")
+
+
+def _needs_plugin(name: str) -> InputError:
+    return InputError(f"This model was trained with the plugin '{name}'. Name that plugin's file too.")
 
 
 def _read_export(path: Path) -> tuple[Tensors, dict[str, str]]:

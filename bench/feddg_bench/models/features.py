@@ -20,6 +20,7 @@ import torch
 from filelock import FileLock, Timeout
 from torch import Tensor
 
+from feddg_bench.config.plugins import backbone_code
 from feddg_bench.config.settings import Settings
 from feddg_bench.data.augment import fixed_views
 from feddg_bench.data.cached import DataFiles, FeatureFiles
@@ -78,7 +79,7 @@ class _Chunk(NamedTuple):
 
 
 class FeatureCache:
-    """One backbone's features of one data set, in one precision."""
+    """One backbone's features of one data set, in one precision and from one kind of device."""
 
     def __init__(
         self,
@@ -91,6 +92,7 @@ class FeatureCache:
     ) -> None:
         assert files.folder
         key = [_VERSION, settings.backbone, files.backbone_sha256, settings.image_size, precision]
+        key += filter(None, [backbone_code(settings.backbone), device.type != "cpu" and device.type])
         self.folder = files.folder / json_digest(key)[:24]
         self._files, self._data, self._settings, self._weights = files, data, settings, weights
         self._bf16, self._device = precision == "bf16", device

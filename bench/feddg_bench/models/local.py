@@ -1,16 +1,19 @@
 """The tensors that a method keeps on its clients."""
 
-import copy
+from collections.abc import Callable, Iterable
 from fnmatch import fnmatchcase
+from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_leaves
 
 from feddg_bench.errors import InputError, unknown
+from feddg_bench.hooks.network import Network
 from feddg_bench.hooks.parts import Method
+from feddg_bench.hooks.views import Batch
 from feddg_bench.system import streams
-
-_SCORING_RULES = ("initial", "own")
 
 
 def local_names(model: nn.Module, method: Method) -> list[str]:
@@ -18,8 +21,6 @@ def local_names(model: nn.Module, method: Method) -> list[str]:
     owner = type(method).__name__
     if isinstance(method.local, str | type):
         raise InputError(f"{owner}.local must be a tuple. One entry needs a comma after it: (entry,).")
-    if method.local_scoring not in _SCORING_RULES:
-        raise unknown(f"value of {owner}.local_scoring:", str(method.local_scoring), _SCORING_RULES)
     modules, state, names = dict(model.named_modules(remove_duplicate=False)), model.state_dict(), []
     for entry in method.local:
         if isinstance(entry, str):
@@ -42,27 +43,31 @@ def local_names(model: nn.Module, method: Method) -> list[str]:
     return list(dict.fromkeys(names))
 
 
-def scoring_caveat(model: nn.Module, method: Method, image_size: int) -> str:
-    """Say so if the global model would predict with local tensors that were never trained."""
-    names = local_names(model, method)
-    if not names or method.local_scoring != "initial" or not _affect_predictions(model, names, image_size):
-        return ""
-    return (
-        f"{method.title}'s local tensors, such as {names[0]}, affect its predictions, and the global model"
-        ' is scored with their starting values. Set local_scoring = "own" in its class to use the trained'
-        " ones."
-    )
-
-
 @torch.no_grad()
-def _affect_predictions(model: nn.Module, names: list[str], image_size: int) -> bool:
-    def predict() -> torch.Tensor:
-        with streams.seeded("local tensors"):
-            return spare(torch.rand(2, 3, image_size, image_size))
+def scoring_reads_local(model: Network, method: Method, image_size: int) -> bool:
+    """Tell whether predicting or validating reads a local tensor. FedSR's priors, for one, only train."""
+    if not (names := local_names(model, method)):
+        return False
+    state = model.state_dict()
+    with streams.seeded("local tensors"):
+        batch = Batch(torch.rand(2, 3, image_size, image_size), torch.arange(2), torch.arange(2))
+        model.eval()
+        with _Watcher(state[name] for name in names) as watcher:
+            model(batch.images)
+            method.client_eval(model, [batch])
+    return watcher.saw_one
 
-    spare = copy.deepcopy(model).eval()
-    before, state = predict(), spare.state_dict()
-    for tensor in (state[name] for name in names):
-        # NaN also gets through a gate that starts at 0, and that training would open.
-        tensor.fill_(torch.nan if tensor.is_floating_point() else 1)
-    return not torch.equal(before, predict())
+
+class _Watcher(TorchFunctionMode):
+    """Notices when an operation is given one of these tensors, or a view of one."""
+
+    def __init__(self, tensors: Iterable[Tensor]) -> None:
+        self._storages = {tensor.untyped_storage().data_ptr() for tensor in tensors}
+        self.saw_one = False
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        tensors = (leaf for leaf in tree_leaves([args, kwargs]) if isinstance(leaf, Tensor))
+        self.saw_one |= any(each.untyped_storage().data_ptr() in self._storages for each in tensors)
+        return func(*args, **(kwargs or {}))

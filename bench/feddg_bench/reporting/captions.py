@@ -14,7 +14,8 @@ from feddg_bench.config.recipe import CLIP_BASELINE
 from feddg_bench.data.catalog import KNOWN
 from feddg_bench.data.class_words import as_words
 from feddg_bench.errors import first_few
-from feddg_bench.store.identity import DataSpec
+from feddg_bench.reporting.sharing import without_folders
+from feddg_bench.store.identity import OWN_BACKBONE, DataSpec
 
 FROZEN_COUNTED = "Release 1 made these runs, and counted their frozen layers as traffic."
 PRESET_WARNINGS = {
@@ -23,26 +24,30 @@ PRESET_WARNINGS = {
     "probe": "a frozen backbone, not the GA paper's protocol",
     "clip": "a pretrained CLIP, not the GA paper's protocol",
 }
+COPIES_SCORED = "This protocol also scores exact copies of training images (copies=score)."
 SEEN_BY_CLIP = "CLIP may have seen these images in its own training."
+_BACKBONE_SETTINGS = ("backbone", "pretrained", "weights", "train", "freeze")
 
 
 def changes(settings: Mapping[str, Any], preset: str) -> dict[str, Any]:
-    """The shared settings that differ from a preset's, in the order of their names."""
+    """The shared settings that differ from a preset's, by name. `copies_text` speaks for `copies`."""
     usual = preset_settings(preset).model_dump(mode="json") if preset in PRESETS else {}
     return {
         name: settings[name]
         for name in sorted(settings)
-        if "." not in name and settings[name] != usual.get(name)
+        if "." not in name and name != "copies" and settings[name] != usual.get(name)
     }
 
 
 def changes_texts(group: Group) -> list[str]:
     """`name=value` for each change to the preset that all of a table's runs share."""
+    untrue = _BACKBONE_SETTINGS if all(row.spec.method.own_backbone for row in group.rows) else ()
     return [
         f"{name}={first_few(value, 6, ',')}"
         if name in ("sources", "val_domains")
         else setting_text(name, value)
         for name, value in changes(group.shared_settings, group.spec.preset).items()
+        if name not in untrue
     ]
 
 
@@ -109,14 +114,46 @@ def protocol_text(group: Group) -> str:
         f"Preset {preset}"
         + (f" ({PRESET_WARNINGS[preset]})" if preset in PRESET_WARNINGS else "")
         + (f" with {changed}" if changed else "")
-        + f"; {group.spec.settings.backbone}"
+        + f"; {backbone_text(group)}"
         + (f", {' and '.join(sorted(precisions))}" if precisions else "")
         + f"; {data.split} split of data {data.fingerprint[:8]}{skipped}."
+        + f" {copies_text(group)}".rstrip()
         + f" {SEEN_BY_CLIP}" * group.spec.settings.has_clip
         + tuning_text(group)
         + " The data names its own clients." * bool(data.natural_clients)
         + f" {fixed_split_text(data)}".rstrip()
     )
+
+
+def backbone_text(group: Group) -> str:
+    """Name the backbone that a table's rows ran on."""
+    own = [row.spec.method.own_backbone for row in group.rows]
+    if all(own):
+        return "each row has its own backbone"
+    code = f" (the user's own code, {code[:8]})" if (code := group.spec.backbone_code) else ""
+    return (
+        group.spec.settings.backbone + code + (f" except in rows marked {OWN_BACKBONE}" if any(own) else "")
+    )
+
+
+def copies_text(group: Group) -> str:
+    """Count the held-out images that have an exact copy among those trained on, if there are any."""
+    runs = [summary.copies for row in group.rows for summary in row.summaries if summary.copies]
+    counts = {
+        f"image(s) of the target {name}": [run.targets[name] for run in runs if name in run.targets]
+        for name in group.targets
+    }
+    counts["validation image(s)"] = [run.validation for run in runs]
+    counts["in-domain test image(s)"] = [run.in_domain_test for run in runs]
+    texts = [
+        f"{min(own):,}{f' to {max(own):,}' if max(own) > min(own) else ''} {what}"
+        for what, own in counts.items()
+        if any(own)
+    ]
+    if not texts:
+        return ""
+    fate = "are not scored" if group.spec.settings.copies == "skip" else "ARE SCORED (copies=score)"
+    return f"Exact copies of training images {fate}: {first_few(texts, 8)} in a run."
 
 
 def tuning_text(group: Group) -> str:
@@ -152,7 +189,11 @@ def unfair_rule_mark(rule: Rule) -> str:
 
 
 def caveats(rows: Iterable[Row]) -> list[str]:
-    return list(dict.fromkeys(f"† {part.caveat}" for row in rows for part in row.parts if part.caveat))
+    """Explain the daggers and the marks of these rows."""
+    notes = []
+    for row in rows:
+        notes += [*(f"† {part.caveat}" for part in row.parts if part.caveat), *row.mark_notes]
+    return list(dict.fromkeys(notes))
 
 
 def clip_notes(rows: Sequence[Row]) -> list[str]:
@@ -251,7 +292,7 @@ def gap_notes(group: Group, rows: Sequence[Row]) -> list[str]:
         for target, seed in group.gaps(row):
             entry = row.entries.get((target, seed))
             if reason := entry and entry.folder.failure():
-                failed.append(f"{target} seed {seed} ({reason.rstrip('.')})")
+                failed.append(f"{target} seed {seed} ({without_folders(reason).rstrip('.')})")
             else:
                 absent.append(f"{target} seed {seed}")
             begun = begun or bool(entry and not entry.summary and entry.folder.rounds_done())

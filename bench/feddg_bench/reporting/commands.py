@@ -150,6 +150,8 @@ def _settings(
 ) -> dict[str, Any]:
     """What `--set` must give: the changes to the preset, every file, and the settings in `also`."""
     changed = changes(recipe.settings, recipe.spec.preset)
+    if not recipe.has("copies", "skip"):
+        changed["copies"] = "score"
     settings: dict[str, Any] = {}
     for name, value in recipe.settings.items():
         # Giving one of local_epochs and local_steps is what turns the other off.

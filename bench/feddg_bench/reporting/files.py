@@ -2,8 +2,8 @@
 
 import logging
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import cache
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from pydantic_core import to_json
@@ -15,7 +15,6 @@ from feddg_bench.errors import first_few
 from feddg_bench.reporting.tables import latex, render
 from feddg_bench.reporting.tables.table import Table
 from feddg_bench.store.records import Round
-from feddg_bench.system.files import write_atomically
 
 if TYPE_CHECKING:
     from feddg_bench.reporting.plots.figure import Plot
@@ -81,25 +80,24 @@ def warn_of_fonts(plots: "Sequence[Plot]") -> None:
         )
 
 
-def write_files(
-    folder: Path, stem: str, tables: Sequence[Table], plots: "Sequence[Plot]", page: str = ""
-) -> None:
-    """Write each table and plot under its own name, and all of them together under `stem`."""
+def report_files(
+    stem: str, tables: Sequence[Table], plots: "Sequence[Plot]", page: str = ""
+) -> dict[str, bytes]:
+    """Make a file of each table and plot under its own name, and of all of them together under `stem`."""
     from feddg_bench.reporting.page import as_page
 
     warn_of_fonts(plots)
     texts = {
         f"{stem}.tex": latex.as_document(tables),
         f"{stem}.md": tables_text(tables, "markdown"),
-        f"{stem}.txt": tables_text(tables, "text"),
+        f"{stem}.txt": tables_text([replace(t, commands=t.shared_commands) for t in tables], "text"),
         f"{stem}.html": page or as_page(tables, plots),
     }
     for table in tables:
         texts |= {f"{table.name}.tex": latex.as_latex(table), f"{table.name}.csv": render.as_csv(table)}
+    pictures: dict[str, bytes] = {}
     for plot in plots:
         twin = f"{plot.name}-plot.csv" if f"{plot.name}.csv" in texts else f"{plot.name}.csv"
         texts[twin] = plot.csv
-        write_atomically(folder / f"{plot.name}.png", plot.png)
-        write_atomically(folder / f"{plot.name}.pdf", plot.pdf)
-    for name, text in texts.items():
-        write_atomically(folder / name, text.encode())
+        pictures |= {f"{plot.name}.png": plot.png, f"{plot.name}.pdf": plot.pdf}
+    return pictures | {name: text.encode() for name, text in texts.items()}

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from feddg_bench.analysis.pairing import Comparison, baseline_rows, compare
 from feddg_bench.analysis.results import Group, file_stem
 from feddg_bench.analysis.variations import Point
+from feddg_bench.config.settings import has_roles
 from feddg_bench.errors import unknown
 from feddg_bench.reporting import captions, files
 from feddg_bench.reporting.ordering import in_typed_order
@@ -34,7 +35,7 @@ from feddg_bench.reporting.tables.standard import (
 from feddg_bench.reporting.tables.table import Table
 from feddg_bench.reporting.tables.tuning import chosen_table
 from feddg_bench.reporting.tables.variations import grid_table
-from feddg_bench.system.files import write_atomically
+from feddg_bench.system.outputs import require_replaceable, write_outputs
 
 if TYPE_CHECKING:
     from feddg_bench.analysis.traces import Traces
@@ -45,7 +46,7 @@ FORMATS = ("text", "latex", "markdown", "csv", "html")
 
 def _is_as_published(group: Group) -> bool:
     """Whether a table has what published ones have: accuracies, with each domain left out in turn."""
-    return not (group.metric.suffix or group.spec.has_roles)
+    return not (group.metric.suffix or has_roles(group.spec.settings))
 
 
 @dataclass
@@ -185,20 +186,27 @@ class Report:
         return files.tables_text(self.tables(brief) if brief else self._all_tables, format, colour)
 
     def write(self, folder: Path) -> None:
-        tables = self._all_tables
-        write_atomically(folder / "runs.csv", files.runs_csv(self.groups, self.partial).encode())
+        tables, contents = self._all_tables, {"runs.csv": files.runs_csv(self.groups, self.partial).encode()}
         if any(group.trials for group in self.groups):
-            write_atomically(folder / "trials.csv", files.trials_csv(self.groups).encode())
-        self._write_history(folder / "history.csv")
+            contents["trials.csv"] = files.trials_csv(self.groups).encode()
+        contents["history.csv"] = self._history()
         plots = self.plots()
-        files.write_files(folder, "report", tables, plots, self._page(tables, plots))
+        write_outputs(
+            folder, contents | files.report_files("report", tables, plots, self._page(tables, plots))
+        )
 
-    def _write_history(self, file: Path) -> None:
+    def _history(self) -> bytes:
         """Parse each record, once: the traces that this leaves are all that the plots and the page need."""
         history = io.BytesIO()  # Unlike a join, it holds a large history only once.
         runs = files.history_csv(self.groups, self.partial, self._traces.history)
         history.writelines(run.encode() for run in runs)
-        write_atomically(file, history.getvalue())
+        return history.getvalue()
+
+
+def require_room_for_report(folder: Path, suites: Sequence[AnySuite] = ()) -> None:
+    """Refuse, before any training, a folder in which the report's main files would replace a user's."""
+    names = ["runs.csv", "history.csv", *(f"report.{ending}" for ending in ("tex", "md", "txt", "html"))]
+    require_replaceable(folder, names + [f"{suite.name}.{end}" for suite in suites for end in ("tex", "csv")])
 
 
 def _headed(heading: str, table: Table | None, leading: bool = False) -> Table | None:

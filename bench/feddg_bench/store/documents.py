@@ -3,6 +3,7 @@
 import hashlib
 import json
 import logging
+import re
 from pathlib import Path
 from typing import TypeVar
 
@@ -39,6 +40,11 @@ def write(path: Path, document: BaseModel) -> None:
     write_atomically(path, _head(body, format_of(type(document))) + body + b"}\n")
 
 
+def is_ours_or_absent(path: Path) -> bool:
+    """Tell whether a document can be written here without replacing a user's file."""
+    return not path.exists() or bool(re.match(rb'\{"format": \d+, "sha256": "', path.read_bytes()))
+
+
 def read(path: Path, model: type[Model]) -> Model | None:
     """Read and check a document. Return None if there is no such file."""
     format = format_of(model)
@@ -46,7 +52,7 @@ def read(path: Path, model: type[Model]) -> Model | None:
         content = path.read_bytes()
         # A file that is just as we wrote it can be checked without parsing it twice.
         body = content[len(_head(b"", format)) : -2]
-        if content == _head(body, format) + body + b"}\n":
+        if any(content == _head(body, own) + body + b"}\n" for own in range(format, 0, -1)):
             return model.model_validate_json(body)
         stored = json.loads(content)
         if stored["format"] > format:

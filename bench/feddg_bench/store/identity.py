@@ -8,6 +8,7 @@ from pydantic import PlainSerializer, model_validator
 
 from feddg_bench.config.recipe import DEFAULT_WEIGHTING
 from feddg_bench.config.settings import Settings, as_stored, table_settings
+from feddg_bench.config.shipped import is_built_in_name
 from feddg_bench.errors import first_few
 from feddg_bench.store import release1
 from feddg_bench.store.documents import Frozen
@@ -35,6 +36,9 @@ class DataSpec(Frozen):
     class_subset: bool = False
     class_words: list[str] = []
     """With a text head: what each class is called in its prompt."""
+    has_copies: bool | None = None
+    """Whether, for any target, a scored image can have an exact copy among those trained on. None if unknown.
+    Without any, `copies` has no effect, and is stored as `score`."""
 
     @property
     def identity(self) -> list[object]:
@@ -65,6 +69,15 @@ class PartSpec(Frozen):
     trains: bool = True
     defaults: dict[str, Any] = {}
     """A method's own values for the optimiser's settings."""
+    averages_local: bool = False
+    """Whether a method's global model is scored with the weighted mean of the clients' local tensors."""
+    own_backbone: str = ""
+    """Describes the backbone of a method that replaces the settings' one, or trains what they freeze."""
+
+    @property
+    def is_custom(self) -> bool:
+        """Whether it is the user's code under the name or the title of a built-in part."""
+        return bool(self.code) and any(map(is_built_in_name, (self.name, self.title)))
 
     @property
     def is_reference(self) -> bool:
@@ -73,7 +86,17 @@ class PartSpec(Frozen):
 
     @cached_property
     def id(self) -> str:
-        return json_digest([self.name, self.version, self.code, self.settings])[:16]
+        scoring = ["local mean"] if self.averages_local else []
+        return json_digest([self.name, self.version, self.code, self.settings, *scoring])[:16]
+
+
+CUSTOM, OWN_BACKBONE = "[custom]", "[own backbone]"
+
+
+def marks(parts: Sequence[PartSpec]) -> str:
+    """What follows the name of a recipe that would otherwise say something else than what ran."""
+    found = {CUSTOM: any(p.is_custom for p in parts), OWN_BACKBONE: any(p.own_backbone for p in parts)}
+    return "".join(f" {mark}" for mark in found if found[mark])
 
 
 class RunSpec(Frozen):
@@ -91,6 +114,8 @@ class RunSpec(Frozen):
     """Set if the sources don't depend on the target, so that this one training serves all of these."""
     source: str | None = None
     """The one domain that it trains on, if its method takes each source by itself."""
+    backbone_code: str | None = None
+    """Set if the backbone is a network that the user has registered."""
 
     @property
     def targets(self) -> list[str]:
@@ -99,11 +124,6 @@ class RunSpec(Frozen):
     @property
     def rounds(self) -> int:
         return self.settings.rounds if self.method.trains else 1
-
-    @property
-    def has_in_domain_test(self) -> bool:
-        """Whether the sources' test images, if they have any, are scored."""
-        return self.has_roles or bool(self.settings.test_share)
 
     @property
     def validation_domains(self) -> list[str]:
@@ -119,11 +139,6 @@ class RunSpec(Frozen):
     @property
     def possible_targets(self) -> list[str]:
         return self._domains_but(*self.fixed_sources, *self.validation_domains)
-
-    @property
-    def has_roles(self) -> bool:
-        """Whether any domain's role is fixed, where the plain protocol leaves each out in turn."""
-        return bool(self.settings.sources or self.settings.val_domains or self.settings.fixed_split)
 
     def sources_for(self, target: str) -> list[str]:
         """The source domains of a federation that is scored on this target."""
@@ -150,15 +165,20 @@ class RunSpec(Frozen):
         excluded = set(left_out)
         return [domain for domain in self.data.domains if domain not in excluded]
 
+    @property
+    def given(self) -> list[object]:
+        """What must be equal for two runs to have had the same data, and the same backbone by one name."""
+        return [*self.data.identity, *filter(None, [self.backbone_code])]
+
     @cached_property
     def protocol(self) -> str:
         """Hashes the data, its split and every shared setting. Runs are averaged only within one."""
-        return json_digest([*self.data.identity, as_stored(self.settings)])[:16]
+        return json_digest([*self.given, as_stored(self.settings)])[:16]
 
     @cached_property
     def comparison(self) -> str:
         """Hashes what must be equal for a fair table: data, split, partition, backbone and budget."""
-        return json_digest([*self.data.identity, table_settings(self.settings)])[:16]
+        return json_digest([*self.given, table_settings(self.settings)])[:16]
 
     @cached_property
     def id(self) -> str:
@@ -170,7 +190,7 @@ class RunSpec(Frozen):
 
     def at(self, target: str, seed: int) -> "RunSpec":
         """The same recipe and settings, for another target and seed."""
-        return self._with(target=target, seed=seed)
+        return self.replace(target=target, seed=seed)
 
     def trainings(self, targets: Sequence[str], seed: int) -> "list[RunSpec]":
         """The trainings that this recipe needs in order to be scored on these targets."""
@@ -179,14 +199,14 @@ class RunSpec(Frozen):
         if self.method.centralized == "each source":
             served = {s: [t for t in scored if t != s] for s in fixed or scored if asked - {s}}
             return [
-                self._with(target=ts[0], seed=seed, shared_targets=ts, source=s) for s, ts in served.items()
+                self.replace(target=ts[0], seed=seed, shared_targets=ts, source=s) for s, ts in served.items()
             ]
         if fixed:
-            return [self._with(target=scored[0], seed=seed, shared_targets=scored)]
+            return [self.replace(target=scored[0], seed=seed, shared_targets=scored)]
         return [self.at(target, seed) for target in targets]
 
-    def _with(self, **changes: Any) -> "RunSpec":
-        # Not model_copy, which would copy the cached ids too.
+    def replace(self, **changes: Any) -> "RunSpec":
+        """Copy it with changes. `model_copy` would copy the cached ids too."""
         return RunSpec.model_validate({name: getattr(self, name) for name in RunSpec.model_fields} | changes)
 
     @property
@@ -198,6 +218,10 @@ class RunSpec(Frozen):
         labels = [self.method.label, self.weighting.label, stage.label if stage else None]
         return "+".join(label for label in labels if label and label != DEFAULT_WEIGHTING)
 
+    @property
+    def marked_recipe(self) -> str:
+        return self.recipe() + marks([self.method, self.weighting])
+
     def all_settings(self, stage: PartSpec | None = None) -> dict[str, Any]:
         """The shared settings and the parts', named as after `--set`."""
         parts = filter(None, [self.method, self.weighting, stage])
@@ -205,4 +229,4 @@ class RunSpec(Frozen):
         return self.settings.model_dump(mode="json") | own
 
     def __str__(self) -> str:
-        return f"{self.recipe()}, target {self.place}, seed {self.seed}"
+        return f"{self.marked_recipe}, target {self.place}, seed {self.seed}"

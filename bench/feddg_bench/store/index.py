@@ -19,7 +19,7 @@ from feddg_bench.errors import InputError
 from feddg_bench.store import documents
 from feddg_bench.store.documents import Damaged, Frozen
 from feddg_bench.store.identity import PartSpec, RunSpec
-from feddg_bench.store.records import Cost, Environment, KeptModel, Record, Scored, StageRecord
+from feddg_bench.store.records import Copies, Cost, Environment, KeptModel, Record, Scored, StageRecord
 from feddg_bench.store.runs import RunFolder, run_ids
 from feddg_bench.system.files import json_digest
 
@@ -42,6 +42,7 @@ class Summary(Frozen):
     logged_names: list[str]
     stages: dict[str, StageRecord]
     by_val_domain: KeptModel | None = None
+    copies: Copies | None = None
 
 
 class Template(Frozen):
@@ -126,7 +127,8 @@ def list_runs(results: Path) -> list[StoredRun]:
             lines |= {run: line} if sound else {}
     if len(lines) >= FEWEST_INDEXED and lines != index.runs:
         with contextlib.suppress(OSError):
-            documents.write(results / INDEX_FILE, index.model_copy(update={"runs": lines}))
+            if documents.is_ours_or_absent(results / INDEX_FILE):
+                documents.write(results / INDEX_FILE, index.model_copy(update={"runs": lines}))
     return runs
 
 

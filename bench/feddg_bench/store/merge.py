@@ -17,7 +17,7 @@ from feddg_bench.store import documents
 from feddg_bench.store.documents import Damaged
 from feddg_bench.store.locks import require_locks
 from feddg_bench.store.records import Record
-from feddg_bench.store.runs import RunFolder, run_folders
+from feddg_bench.store.runs import RunFolder, require_store, run_folders
 from feddg_bench.store.searches import merge_searches
 from feddg_bench.store.verify import check_model, model_files
 from feddg_bench.system.files import remove, write_atomically
@@ -52,11 +52,8 @@ def merge(sources: Sequence[Path], results: Path) -> Iterator[Merged]:
 def _source_folders(source: Path, results: Path) -> list[RunFolder]:
     if source.resolve() == results.resolve():
         raise InputError(f"'{source}' is the store to merge into. Name another source, or another --results.")
-    if not (folders := run_folders(source)):
-        inner = next(source.glob("*/*/record.json"), None)
-        hint = f" Did you mean '{inner.parents[1]}'?" if inner else ""
-        raise InputError(f"'{source}' holds no runs.{hint}")
-    return folders
+    require_store(source)
+    return run_folders(source)
 
 
 def _merge_run(source: RunFolder, target: RunFolder) -> Merged:
@@ -96,6 +93,8 @@ def _merge_finished(source: RunFolder, theirs: Record, target: RunFolder) -> Mer
         remove(target.failure_file)
         return Merged(source, "copied", problems=problems)
 
+    if models:
+        target.keep_at_least(plan.request.keep_models if (plan := source.plan()) else "all")
     added = f" Added {len(stages)} stage score(s) and {len(models)} model(s)." if stages or models else ""
     if _outcome(ours) == _outcome(theirs):
         return Merged(source, "in both", f"{ours.spec}: the same result on both sides.{added}", problems)

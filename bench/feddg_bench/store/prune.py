@@ -1,6 +1,7 @@
 """Freeing a store's disk. No record, score or checkpoint of an unfinished run is ever removed."""
 
 import contextlib
+import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -14,6 +15,10 @@ from feddg_bench.store.locks import OWNER_LOCK, is_held, require_locks
 from feddg_bench.store.queue import command_files, is_live
 from feddg_bench.store.runs import RunFolder, auxiliary_folders, run_folders
 from feddg_bench.system.files import PARTIAL_FILES, remove, size_of
+
+_SLURM_FILE = re.compile(
+    r"(\d+)(_\d+)*_(submission\.sh|submitted\.pkl|result\.pkl|log\.(out|err)|receipt\.json)"
+)
 
 
 @dataclass(frozen=True)
@@ -44,7 +49,7 @@ def prune(results: Path, keep_models: str, confirmed: bool) -> Iterator[Spare]:
     for lock in commands:
         yield from _clear(lock, list, confirmed)
     if at_rest:
-        logs = partial(_spares, "Slurm log", set(results.glob("slurm/*")) - {results / "slurm/submit.lock"})
+        logs = partial(_slurm_logs, results / "slurm", folders)
         yield from _clear(results / "slurm/submit.lock", logs, confirmed)
     for spare in [] if in_use else _spares("partial file", results.glob(PARTIAL_FILES)):
         if not confirmed or remove(spare.path):
@@ -84,6 +89,15 @@ def _spare_in_run(folder: RunFolder, keep_models: str, in_use: bool) -> list[Spa
 def _spare_in_auxiliary(network: Path, whole: bool) -> list[Spare]:
     found = _spares("partial file", network.rglob(PARTIAL_FILES))
     return found + (_checkpoint_files("auxiliary network", network / "checkpoint") if whole else [])
+
+
+def _slurm_logs(logs: Path, runs: Iterable[RunFolder]) -> list[Spare]:
+    """List what submitit and our tasks wrote for the Slurm jobs that our tickets and receipts name."""
+    tasks = [*filter(None, (run.slurm_job() for run in runs)), *(f.name for f in logs.glob("*_receipt.json"))]
+    ours = {task.partition("_")[0] for task in tasks}
+    matches = {file: _SLURM_FILE.fullmatch(file.name) for file in logs.glob("*")}
+    found = _spares("Slurm log", (file for file, match in matches.items() if match and match[1] in ours))
+    return sorted(found, key=lambda spare: spare.path.name.endswith("_receipt.json"))
 
 
 def _checkpoint_files(kind: str, folder: Path) -> list[Spare]:

@@ -11,7 +11,7 @@ from filelock import FileLock
 
 from feddg_bench.errors import RunError
 from feddg_bench.store.locks import is_held
-from feddg_bench.system.files import remove
+from feddg_bench.system.files import HEX, remove
 
 SLURM_JOB_NAME = "feddg-bench"
 
@@ -35,7 +35,7 @@ def is_live(results: Path, command: str) -> bool:
 
 def command_files(results: Path) -> list[Path]:
     """List the locks of the commands that are live, or were killed."""
-    return sorted(results.glob("commands/*.lock"))
+    return sorted(results.glob(f"commands/{HEX * 32}.lock"))
 
 
 def _command_file(results: Path, command: str) -> Path:

@@ -7,7 +7,7 @@ from typing import ClassVar
 
 from pydantic import BaseModel, Field, model_validator
 
-from feddg_bench.config.request import Request
+from feddg_bench.config.request import FEWEST_MODELS_FIRST, Request
 from feddg_bench.store import release1
 from feddg_bench.store.documents import Frozen
 from feddg_bench.store.identity import PartSpec, RunSpec
@@ -119,8 +119,22 @@ class FrozenPart(Frozen):
     """Tensors that the settings freeze, and that are no part of this, because the method took them over."""
 
 
+class Copies(Frozen):
+    """The numbers of held-out images that have an exact copy among those trained on."""
+
+    targets: dict[str, int]
+    validation: int
+    in_domain_test: int
+
+    @property
+    def total(self) -> int:
+        return sum(self.targets.values()) + self.validation + self.in_domain_test
+
+
 class Record(Frozen):
     """A finished training."""
+
+    FORMAT: ClassVar[int] = 2
 
     spec: RunSpec
     selected: KeptModel
@@ -138,6 +152,8 @@ class Record(Frozen):
     """None if its models are stored whole."""
     by_val_domain: KeptModel | None = None
     """The model that the validation domains chose, if the run has any."""
+    copies: Copies | None = None
+    """None if they were not counted."""
 
     @property
     def chosen_models(self) -> list[KeptModel]:
@@ -150,6 +166,8 @@ class Record(Frozen):
 
 
 class StageRecord(Scored):
+    FORMAT: ClassVar[int] = 2
+
     stage: PartSpec
     model_sha256: str
     """Of the selected model that was adapted."""
@@ -161,7 +179,7 @@ class StageRecord(Scored):
 class Plan(Frozen):
     """A training that was asked for. Unlike a record, it holds local paths."""
 
-    FORMAT: ClassVar[int] = 2
+    FORMAT: ClassVar[int] = 3
     _migrate = model_validator(mode="before")(release1.plan)
 
     spec: RunSpec
@@ -177,6 +195,11 @@ class Plan(Frozen):
         """Where the file of a setting such as `weights` or `ccst.encoder` was when this was planned."""
         found = self.files.get(content_name) or self.request.settings.get(setting)
         return Path(found) if found else None
+
+    def keeping(self, models: str) -> "Plan":
+        """The same plan, with at least these models kept."""
+        more = max(self.request.keep_models, models, key=FEWEST_MODELS_FIRST.index)
+        return self.model_copy(update={"request": replace(self.request, keep_models=more)})
 
     def after(self, earlier: "Plan") -> "Plan":
         """Add the stages of an earlier plan for the same training, with the plugins and files they need."""

@@ -8,14 +8,16 @@ from pathlib import Path
 from filelock import FileLock
 from pydantic import BaseModel
 
+from feddg_bench.config.request import WHILE_LEADING
 from feddg_bench.errors import InputError, first_few, missing
 from feddg_bench.store import documents
 from feddg_bench.store.documents import Damaged
 from feddg_bench.store.identity import PartSpec
 from feddg_bench.store.journal import INDEX, Journal, read_journal
 from feddg_bench.store.locks import OWNER_LOCK, is_held
+from feddg_bench.store.queue import is_live
 from feddg_bench.store.records import Plan, Record, Round, StageRecord
-from feddg_bench.system.files import remove
+from feddg_bench.system.files import HEX, remove
 
 
 class Failure(BaseModel):
@@ -55,6 +57,9 @@ class RunFolder:
         self.path.mkdir(parents=True, exist_ok=True)
         return FileLock(self.lock_file)
 
+    def has_documents(self) -> bool:
+        return self.record_file.exists() or self.plan_file.exists()
+
     def is_running(self) -> bool:
         return is_held(self.lock_file)
 
@@ -78,6 +83,9 @@ class RunFolder:
     def stage_files(self) -> list[Path]:
         return sorted(self.path.glob("stage-*.json"))
 
+    def model_files(self) -> set[Path]:
+        return set(self.path.glob(f"model-{HEX * 16}.safetensors"))
+
     def spare_models(self, record: Record, keep: str) -> list[Path]:
         """List the model files beyond `keep`. The selected model stays while a stage still needs it."""
         plan = self.plan()
@@ -88,8 +96,7 @@ class RunFolder:
             scored = False
         kept = [record.last] if keep == "all" else []
         kept += record.chosen_models if keep != "none" or not scored else []
-        files = set(self.path.glob("model-*.safetensors"))
-        return sorted(files - {self.model_file(model.model_sha256) for model in kept})
+        return sorted(self.model_files() - {self.model_file(model.model_sha256) for model in kept})
 
     def rounds_done(self) -> int:
         """The rounds that an unfinished run has committed."""
@@ -121,13 +128,32 @@ class RunFolder:
     def note_plan(self, plan: Plan) -> None:
         """Remember the request, so that reports can show what is missing and how to fill it."""
         earlier = self.plan()
+        # A command may ask for fewer models than an earlier one, but not for fewer than are kept or awaited.
+        has_claim = earlier and (
+            plan.request.keep_models == WHILE_LEADING or is_live(self.path.parent, earlier.command)
+        )
+        if has_claim or self.record_file.exists():
+            plan = plan.keeping(earlier.request.keep_models if earlier else "all")
         documents.write(self.plan_file, plan.after(earlier) if earlier else plan)
         remove(self.failure_file)
+
+    def keep_at_least(self, models: str) -> None:
+        """Note that a user wants these models of a run that was asked for before."""
+        if (plan := self.plan()) and (keeping := plan.keeping(models)) != plan:
+            documents.write(self.plan_file, keeping)
 
 
 def auxiliary_folders(results: Path) -> list[Path]:
     """List the folders of the auxiliary networks that runs share."""
-    return sorted(results.glob("auxiliary/*/"))
+    return sorted(results.glob(f"auxiliary/{HEX * 16}/"))
+
+
+def require_store(folder: Path) -> None:
+    """Refuse a folder that holds no run."""
+    if not any(run.has_documents() for run in run_folders(folder)):
+        inner = next(folder.glob("*/*/record.json"), None) or next(folder.glob("*/*/*/record.json"), None)
+        hint = f" Did you mean '{inner.parents[1]}'?" if inner else ""
+        raise InputError(f"'{folder}' holds no runs, so it is not a store.{hint}")
 
 
 def run_folders(results: Path) -> list[RunFolder]:

@@ -5,13 +5,13 @@ import logging
 from collections.abc import Iterable
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 from feddg_bench.hooks.search import Search
 from feddg_bench.store import documents
 from feddg_bench.store.documents import Damaged, Frozen
 from feddg_bench.store.identity import PartSpec, RunSpec
-from feddg_bench.system.files import json_digest, write_atomically
+from feddg_bench.system.files import HEX, json_digest, write_atomically
 
 log = logging.getLogger(__name__)
 
@@ -48,6 +48,8 @@ class Trial(Frozen):
 class SearchedCell(Frozen):
     """The trials of one recipe on one target and seed."""
 
+    FORMAT: ClassVar[int] = 2
+
     spec: RunSpec
     """That of trial 0."""
     stage: PartSpec | None
@@ -67,7 +69,7 @@ def cell_file(results: Path, cell: SearchedCell) -> Path:
 
 
 def cell_files(results: Path) -> list[Path]:
-    return sorted((results / FOLDER).glob("*.json"))
+    return sorted((results / FOLDER).glob(f"{HEX * 16}.json"))
 
 
 def read_cells(results: Path) -> list[SearchedCell]:
@@ -90,7 +92,7 @@ def trial_runs(cells: Iterable[SearchedCell]) -> set[str]:
 
 
 def plain_runs(results: Path) -> set[str]:
-    """The trials that were also asked for by themselves, and so keep their own rows and models."""
+    """The trials that were also asked for by themselves, and so keep their own rows."""
     return {file.name for file in (results / FOLDER / _ALSO_PLAIN).glob("[!.]*")}
 
 

@@ -35,7 +35,7 @@ def dry_run(sweeps: Sequence[Sweep], resources: Resources) -> str:
             cells(
                 spec.id,
                 spec.data.name,
-                spec.recipe(),
+                spec.marked_recipe,
                 " ".join(s.label for s in job.stages),
                 spec.place,
                 spec.seed,

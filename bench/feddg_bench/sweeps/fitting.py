@@ -5,18 +5,21 @@ from collections.abc import Sequence
 from feddg_bench.config.layers import Layers
 from feddg_bench.config.resolve import Recipe
 from feddg_bench.config.settings import CLIP, Settings
+from feddg_bench.data.copies import has_copies
 from feddg_bench.data.listing import Listing
 from feddg_bench.data.partition import count_clients
-from feddg_bench.data.roles import domains_of
+from feddg_bench.data.roles import choose_roles, domains_of
+from feddg_bench.data.splits import federations
+from feddg_bench.data.table import ImageTable
 from feddg_bench.errors import InputError
+from feddg_bench.store.identity import DataSpec
 
-_ADAM_SETTINGS = ("beta1", "beta2", "eps")
 
-
-def fit_settings(layers: Layers, recipes: Sequence[Recipe]) -> Settings:
-    """Refuse the user's settings that others leave without effect, and drop the preset's."""
-    settings, usual = layers.settings(), Settings()
-    train, causes = f"train={settings.train}", dict[str, str]()
+def unused_settings(settings: Settings) -> dict[str, str]:
+    """Name the settings that have no effect, each with the setting that is the cause."""
+    train = f"train={settings.train}"
+    other_optimizers = ["beta1", "beta2", "eps"] if settings.optimizer == "sgd" else ["momentum"]
+    causes = dict.fromkeys(other_optimizers, f"optimizer={settings.optimizer}")
     if settings.train != "lora":
         causes |= dict.fromkeys(["lora_rank", "lora_merge"], train)
     if settings.train != "all":
@@ -27,8 +30,14 @@ def fit_settings(layers: Layers, recipes: Sequence[Recipe]) -> Settings:
         causes["prompt"] = f"head={settings.head}"
     if settings.has_clip:
         causes |= dict.fromkeys(["pretrained", "weights"], f"backbone={settings.backbone}")
-    if all(recipe.optimizer.get("optimizer", settings.optimizer) == "sgd" for recipe in recipes):
-        causes |= dict.fromkeys(_ADAM_SETTINGS, "optimizer=sgd")
+    return causes
+
+
+def fit_settings(layers: Layers, recipes: Sequence[Recipe]) -> Settings:
+    """Refuse the user's settings that others leave without effect, and drop the preset's."""
+    settings, usual = layers.settings(), Settings()
+    first, *others = (unused_settings(settings.model_copy(update=recipe.optimizer)) for recipe in recipes)
+    causes = {name: cause for name, cause in first.items() if all(name in other for other in others)}
     for name, cause in causes.items():
         if layers.changes.get(name, getattr(usual, name)) != getattr(usual, name):
             raise InputError(f"{name} has no use with {cause}. Drop it, or change {cause.partition('=')[0]}.")
@@ -61,9 +70,7 @@ def _require_effect(recipe: Recipe, settings: Settings) -> None:
     method, carried = recipe.method, {name for choice in recipe.choices() for name in choice.shown}
     if method.part.needs_text and settings.head != "text":
         raise InputError(f"{method.name} needs CLIP, with head=text. Add --preset clip.")
-    causes = {} if settings.train == "lora" else {"lora_rank": f"train={settings.train}"}
-    causes |= {} if settings.head == "text" else {"prompt": f"head={settings.head}"}
-    causes |= dict.fromkeys(_ADAM_SETTINGS, "optimizer=sgd") if settings.optimizer == "sgd" else {}
+    causes = unused_settings(settings)
     for name in sorted(causes.keys() & carried & recipe.optimizer.keys()):
         raise InputError(f"{method.label} has a {name}, which has no use with {causes[name]}.")
 
@@ -81,3 +88,13 @@ def fit_clients(settings: Settings, listing: Listing) -> Settings:
         )
     everyone = settings.clients_per_round == clients
     return settings.model_copy(update={"clients_per_round": None}) if everyone else settings
+
+
+def fit_copies(
+    data: DataSpec, settings: Settings, listing: Listing, table: ImageTable
+) -> tuple[DataSpec, Settings]:
+    """Note whether the data has copies. Without any, give `copies` one value, so that there is one id."""
+    _, every_target = choose_roles(listing, settings, None)
+    found = has_copies(table, federations(data, settings, every_target), settings)
+    data = data.model_copy(update={"has_copies": found})
+    return data, settings if found else settings.model_copy(update={"copies": "score"})

@@ -25,6 +25,7 @@ from feddg_bench.config.values import content_name
 from feddg_bench.data.cache import cache_folder
 from feddg_bench.data.cached import FeatureFiles
 from feddg_bench.data.class_words import class_words
+from feddg_bench.data.copies import require_others_to_score
 from feddg_bench.data.dataset import prepare_for_training, save_for_workers
 from feddg_bench.data.names import key
 from feddg_bench.data.partition import check_partition, shards_of
@@ -41,7 +42,7 @@ from feddg_bench.models.text import prompts
 from feddg_bench.store.identity import DataSpec
 from feddg_bench.store.records import Plan
 from feddg_bench.sweeps.caching import feature_files, use_of_pixels
-from feddg_bench.sweeps.fitting import fit_clients, fit_settings
+from feddg_bench.sweeps.fitting import fit_clients, fit_copies, fit_settings
 from feddg_bench.sweeps.rows import (
     BuiltRow,
     Row,
@@ -53,6 +54,8 @@ from feddg_bench.sweeps.rows import (
 )
 from feddg_bench.sweeps.workload import workload
 from feddg_bench.system.support import require_supported_system
+
+_MOST_PROMPTS = 8
 
 
 @dataclass(frozen=True)
@@ -111,8 +114,10 @@ def plan(request: Request, resources: Resources) -> Sweep:
     data = _with_class_words(dataset.spec, settings, request.class_names)
     data_files = save_for_workers(dataset, settings.image_size, cache)
     table = ImageTable(data_files, torch.device("cpu"))
-    if not all(recipe.method.part.centralized for recipe in recipes):
-        for split in federations(data, settings, targets):
+    data, settings = fit_copies(data, settings, listing, table)
+    for split in federations(data, settings, targets):
+        require_others_to_score(table, split, settings)
+        if not all(recipe.method.part.centralized for recipe in recipes):
             check_partition(table, split, settings)
 
     files |= part_files(recipes)
@@ -260,9 +265,14 @@ def _by_content(settings: Settings, weights: Path | None) -> tuple[Settings, dic
 
 
 def _prompt_texts(rows: Sequence[Row]) -> list[str]:
-    specs = [row.spec for row in rows if row.spec.data.class_words]
-    firsts = dict.fromkeys(f"'{prompts(spec.settings.prompt, spec.data.class_words)[0]}'" for spec in specs)
-    return [f"The first class's prompt: {first_few(list(firsts), 4, ' or ')}."] if specs else []
+    """Show each prompt for classes from the first to the last, so that misread words are seen."""
+    shown = {}
+    for spec in (row.spec for row in rows if row.spec.data.class_words):
+        texts = prompts(spec.settings.prompt, spec.data.class_words)
+        places = {place * (len(texts) - 1) // (_MOST_PROMPTS - 1) for place in range(_MOST_PROMPTS)}
+        pairs = ", ".join(f"{spec.data.classes[place]}: '{texts[place]}'" for place in sorted(places))
+        shown[spec.settings.prompt] = f"Prompts: {pairs}."
+    return list(shown.values())
 
 
 def _jobs(

@@ -43,7 +43,11 @@ def _block_requests(
     """Make a request for each data set and block, once all of their trainings have been counted."""
     if not requests:
         raise InputError("Name a data set, as in --dataset pacs,officehome.")
-    listings = [list_images(each.dataset, each.data, cache_folder(each.cache)) for each in requests]
+    given = [requests[0].settings, *(block.settings for suite in suites for block in suite.blocks)]
+    has_split = any(settings.get("fixed_split") for settings in given)
+    listings = [
+        list_images(each.dataset, each.data, cache_folder(each.cache), has_split) for each in requests
+    ]
     for suite in suites:
         folders = [Path.cwd(), Path(suite.source).parent, data_folder(requests[0].data)]
         nearby = [path.stem for folder in folders for path in folder.glob("*")]

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from torch import Tensor
 
 from feddg_bench.config.layers import Layers
-from feddg_bench.config.plugins import code_digest, describe
+from feddg_bench.config.plugins import backbone_code, code_digest, describe, only_noted_code
 from feddg_bench.config.recipe import DEFAULT_METHOD, DEFAULT_WEIGHTING
 from feddg_bench.config.registry import Registry
 from feddg_bench.config.request import Request
@@ -29,7 +29,7 @@ from feddg_bench.hooks.network import Network
 from feddg_bench.hooks.parts import Method
 from feddg_bench.models.build import Models, build_models
 from feddg_bench.models.clip import about_clip
-from feddg_bench.models.local import scoring_caveat
+from feddg_bench.models.local import scoring_reads_local
 from feddg_bench.models.text import ClipText, prompts
 from feddg_bench.store.identity import DataSpec, PartSpec, RunSpec
 from feddg_bench.sweeps.caching import change_to_the_backbone, has_fixed_features
@@ -85,6 +85,7 @@ def training_key(recipe: Recipe) -> object:
     return _spec(recipe.method).id, _spec(recipe.weighting).id, frozenset(recipe.optimizer.items())
 
 
+@only_noted_code()
 def build_row(
     recipe: Recipe, data: DataSpec, preset: str, shared: Settings, target: str, weights: Path | None
 ) -> BuiltRow:
@@ -97,6 +98,7 @@ def build_row(
         settings=shared.model_copy(update=recipe.optimizer),
         target=target,
         seed=0,
+        backbone_code=backbone_code(shared.backbone),
     )
     method, settings = recipe.method.part, spec.settings
     if settings.head == "text":
@@ -106,7 +108,7 @@ def build_row(
         models = without_tower or build_models(method, spec, weights)
         model = models.classifier
         parameter_groups(method, model, settings, 0, method.further_optimizers(model, settings))
-        caveat = scoring_caveat(model, method, settings.image_size)
+        averages_local = scoring_reads_local(model, method, settings.image_size)
     except InputError:
         raise
     except Exception as error:
@@ -116,10 +118,8 @@ def build_row(
             recipe.stage.part.check(model)
         except ValueError as error:
             raise InputError(f"{recipe.stage.label} can't run: {str(error).rstrip('.')}.") from error
-    if caveat:
-        log.warning(caveat)
-        marked = spec.method.model_copy(update={"caveat": f"{spec.method.caveat} {caveat}".strip()})
-        spec = spec.model_copy(update={"method": marked})
+    as_built = _spec(recipe.method, averages_local=averages_local, own_backbone=models.own_backbone)
+    spec = spec.replace(method=as_built)
     trained, parameters = (
         sum(map(Tensor.numel, each)) for each in (model.trainable().values(), model.parameters())
     )
@@ -156,17 +156,12 @@ def _require_weights_to_train(spec: RunSpec, model: Network) -> None:
 def with_recipe(row: Row, recipe: Recipe, shared: Settings) -> Row:
     """Describe the same parts with other settings, without building them."""
     optimizer = {name: getattr(shared, name) for name in row_settings(shared)} | recipe.optimizer
-    method = _spec(recipe.method)
-    method = method.model_copy(update={"caveat": method.caveat or row.spec.method.caveat})
-    changes = {
-        "settings": row.spec.settings.model_copy(update=optimizer),
-        "method": method,
-        "weighting": _spec(recipe.weighting),
-    }
-    return Row(
-        RunSpec.model_validate({name: getattr(row.spec, name) for name in RunSpec.model_fields} | changes),
-        row.stage,
+    spec = row.spec.replace(
+        settings=row.spec.settings.model_copy(update=optimizer),
+        method=_spec(recipe.method, **row.spec.method.model_dump(include={"averages_local", "own_backbone"})),
+        weighting=_spec(recipe.weighting),
     )
+    return Row(spec, row.stage)
 
 
 def default_method(registry: Registry) -> PartSpec:
@@ -185,7 +180,7 @@ def _values(choice: Choice) -> dict[str, Any]:
     return {field.name: getattr(choice.part, field.name) for field in dataclasses.fields(choice.part)}
 
 
-def _spec(choice: Choice) -> PartSpec:
+def _spec(choice: Choice, **as_built: Any) -> PartSpec:
     part = choice.part
     return PartSpec(
         name=choice.name,
@@ -202,4 +197,5 @@ def _spec(choice: Choice) -> PartSpec:
         centralized=getattr(part, "centralized", None),
         trains=getattr(part, "trains", True),
         defaults=default_settings(part),
+        **as_built,
     )

@@ -14,6 +14,7 @@ from feddg_bench.errors import InputError, first_few
 from feddg_bench.store.checkpoint import discard
 from feddg_bench.store.locks import require_locks
 from feddg_bench.store.queue import live_command
+from feddg_bench.store.runs import RunFolder
 from feddg_bench.store.searches import note_plain, read_cells, trial_runs
 from feddg_bench.sweeps.caching import fill_caches
 from feddg_bench.sweeps.launchers.backlog import Backlog
@@ -53,8 +54,13 @@ def run_sweeps(
     jobs = jobs_of(sweeps)
     pending = unfinished(jobs)
     _discard_spent_checkpoints(jobs)
+    trials = {job.spec.id for job in jobs} & trial_runs(read_cells(jobs[0].results))
     if not as_trials:
-        note_plain(jobs[0].results, {job.spec.id for job in jobs} & trial_runs(read_cells(jobs[0].results)))
+        note_plain(jobs[0].results, trials)
+    if (keep := sweeps[0].request.keep_models) in ("selected", "all"):
+        with contextlib.suppress(OSError):  # A read-only store.
+            for run in trials:
+                RunFolder(jobs[0].results, run).keep_at_least(keep)
     for summary in dict.fromkeys(sweep.summary for sweep in sweeps):
         log.info(summary)
     if unused := sorted(set.intersection(*(sweep.unused for sweep in sweeps))):

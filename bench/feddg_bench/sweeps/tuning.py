@@ -12,7 +12,7 @@ from feddg_bench.analysis.entries import Entry, tuned_entries
 from feddg_bench.analysis.results import Group
 from feddg_bench.analysis.selection import rule_named
 from feddg_bench.analysis.trials import leader, with_outcomes
-from feddg_bench.config.request import Resources
+from feddg_bench.config.request import WHILE_LEADING, Resources
 from feddg_bench.engine.jobs import Outcome
 from feddg_bench.store import searches
 from feddg_bench.store.checkpoint import discard
@@ -50,6 +50,10 @@ def run_search(search: PlannedSearch, resources: Resources, keep_losers: bool) -
             searches.write_cell(results, stored.setdefault(cell.id, cell))
 
     sweep, tidier = open_trials(search), _Tidier(results, list(stored.values()))
+    if not keep_losers:
+        sweep = dataclasses.replace(
+            sweep, request=dataclasses.replace(sweep.request, keep_models=WHILE_LEADING)
+        )
     if any(cell.stage for cell in search.cells) and sweep.request.keep_models == "none":
         sweep = dataclasses.replace(
             sweep, jobs=[j.model_copy(update={"keep_models": "selected"}) for j in sweep.jobs]
@@ -88,10 +92,10 @@ def _entries(search: PlannedSearch) -> list[Entry]:
 
 
 class _Tidier:
-    """Deletes a trial's models as soon as it has lost in every search that it belongs to."""
+    """Deletes a trial's models as soon as it has lost in every search, unless a user has asked for them."""
 
     def __init__(self, results: Path, cells: list[searches.SearchedCell]) -> None:
-        self._results, self._plain = results, searches.plain_runs(results)
+        self._results = results
         self._cells: dict[str, list[searches.SearchedCell]] = defaultdict(list)
         self._finished: dict[str, StoredRun] = {}
         for cell in cells:
@@ -99,9 +103,9 @@ class _Tidier:
                 self._cells[trial.run].append(cell)
 
     def after(self, outcome: Outcome) -> None:
-        for run in searches.trial_runs(self._cells[outcome.run]) - self._plain:
+        for run in searches.trial_runs(self._cells[outcome.run]):
             folder = RunFolder(self._results, run)
-            ended = folder.has_diverged() or (any(folder.path.glob("model-*")) and self._read(run).summary)
+            ended = folder.has_diverged() or (folder.model_files() and self._read(run).summary)
             if ended and run not in map(self._leading_run, self._cells[run]):
                 self._delete_weights(folder)
 
@@ -115,6 +119,7 @@ class _Tidier:
 
     def _delete_weights(self, folder: RunFolder) -> None:
         with contextlib.suppress(Timeout), folder.lock().acquire(blocking=False):
-            discard(folder.checkpoint_folder)
-            for file in folder.path.glob("model-*.safetensors"):
-                remove(file)
+            if (plan := folder.plan()) and plan.request.keep_models == WHILE_LEADING:
+                discard(folder.checkpoint_folder)
+                for file in folder.model_files():
+                    remove(file)

@@ -13,6 +13,7 @@ from feddg_bench.config.layers import flatten, normal_key
 from feddg_bench.config.request import Request, Resources
 from feddg_bench.config.values import as_text
 from feddg_bench.errors import InputError
+from feddg_bench.sweeps.fitting import unused_settings
 from feddg_bench.sweeps.plan import Sweep, check_count, plan
 from feddg_bench.sweeps.results import sweep_groups
 
@@ -37,6 +38,9 @@ def plan_grid(request: Request, resources: Resources, grid: Mapping[str, Sequenc
 def _require_effect(sweeps: Sequence[Sweep], grid: Mapping[str, Sequence[Any]]) -> None:
     """Refuse a setting unless each of its values gives other runs, for every recipe that has it."""
     for name, values in grid.items():
+        for spec, stage in (row for sweep in sweeps for row in sweep.rows):
+            if cause := unused_settings(spec.settings).get(name):
+                raise InputError(f"--vary {name} has no use for {spec.recipe(stage)}, which has {cause}.")
         seen = [
             {
                 as_text(own[name])

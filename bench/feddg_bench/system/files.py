@@ -8,7 +8,8 @@ import os
 import uuid
 from pathlib import Path
 
-PARTIAL_FILES = ".*.partial"
+HEX = "[0-9a-f]"
+PARTIAL_FILES = f".*.{HEX * 8}.partial"
 """The pattern of what a kill leaves of a write."""
 
 

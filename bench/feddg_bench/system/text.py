@@ -57,7 +57,7 @@ def read_toml(path: Path) -> dict[str, Any]:
     try:
         values = tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
-        hint = "Put text in quotes, and Windows paths in single quotes."
+        hint = "Put text in quotes, and Windows paths and LaTeX in single quotes."
         raise InputError(f"{path} is not valid TOML: {error}. {hint}") from error
     except RecursionError:
         raise _too_deep(path) from None

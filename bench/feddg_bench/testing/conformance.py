@@ -10,9 +10,8 @@ from typing import Any, NamedTuple
 import torch
 
 from feddg_bench.config.layers import flatten
-from feddg_bench.config.plugins import code_digest
 from feddg_bench.config.recipe import DEFAULT_METHOD, parse
-from feddg_bench.config.registry import Registry, kind_of
+from feddg_bench.config.registry import Registry, is_built_in, kind_of
 from feddg_bench.config.request import AnyPath, paths
 from feddg_bench.engine.jobs import Job
 from feddg_bench.hooks.parts import Method
@@ -79,7 +78,7 @@ def verdicts(recipe: str, plugins: list[Path], settings: Mapping[str, Any], devi
 
 def _wrappers(registry: Registry) -> list[str]:
     """The recipe's endings to try: none, and each built-in weighting that has controls."""
-    built_in = {name: part for name, part in registry.parts.items() if not code_digest(part)}
+    built_in = {name: part for name, part in registry.parts.items() if is_built_in(part)}
     return ["", *(f"+{name}" for name, part in built_in.items() if getattr(part, "compared_with", ()))]
 
 

@@ -19,12 +19,11 @@ class FedBN(Method):
 
     citation = "Li et al., ICLR 2021"
     local = (_BatchNorm,)
-    local_scoring = "own"
 
     def caveat(self) -> str:
         return (
-            "FedBN has no model for an unseen domain, so the target gets the mean of the clients' BatchNorm"
-            " layers, which leave them for that. Source validation uses each client's own."
+            "FedBN has no model for an unseen domain. The one that is validated and tested has the weighted"
+            " mean of the clients' BatchNorm layers, which leave them for that."
         )
 
     def build(self, model: Network, setup: Setup) -> Network:

@@ -10,6 +10,7 @@ import numpy as np
 from PIL import Image
 
 from feddg_bench.data.cache import generated_folder
+from feddg_bench.system.files import json_digest
 
 _VERSION = 1
 _SIDE = 16
@@ -24,7 +25,7 @@ _STYLES = {
 
 def digits_folder(cache: Path) -> Path:
     """Return the cache's folder of digit images, which are drawn if any is missing or changed."""
-    return generated_folder(cache / f"digits-{_VERSION}", _draw)
+    return generated_folder(cache / "unpacked" / json_digest(["digits", _VERSION])[:24], _draw)
 
 
 def _draw(folder: Path) -> None:

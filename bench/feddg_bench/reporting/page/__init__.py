@@ -13,6 +13,7 @@ from feddg_bench.analysis.traces import Traces
 from feddg_bench.reporting import captions
 from feddg_bench.reporting.page.curves import MOST_CLIENTS, curve_sets
 from feddg_bench.reporting.page.runs import RowDetails, anchor, row_details
+from feddg_bench.reporting.sharing import shareable_command
 from feddg_bench.reporting.tables.latex import as_latex
 from feddg_bench.reporting.tables.table import Table
 
@@ -47,6 +48,7 @@ def as_page(tables: Sequence[Table], plots: "Sequence[Plot]", runs: Explored | N
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(folder), autoescape=True, trim_blocks=True, lstrip_blocks=True
     )
+    environment.filters["shareable"] = shareable_command
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
     fitting = sum(size <= MOST_IMAGE_BYTES for size in accumulate(len(plot.png) for plot in plots))
     return environment.get_template("page.html").render(

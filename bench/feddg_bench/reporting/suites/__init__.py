@@ -13,7 +13,14 @@ from feddg_bench.data.catalog import KNOWN
 from feddg_bench.data.names import key
 from feddg_bench.errors import InputError, unknown
 from feddg_bench.reporting.suites.custom import CustomSuite
-from feddg_bench.reporting.suites.fields import FixedSettings, Strict, SuiteFile, UnknownKey, one_spelling
+from feddg_bench.reporting.suites.fields import (
+    FixedSettings,
+    Strict,
+    SuiteFile,
+    UnknownKey,
+    one_spelling,
+    read_suite,
+)
 from feddg_bench.system.text import read_toml
 
 PAPER_TABLES = ("table1", "table2")
@@ -116,7 +123,7 @@ def load_suites(name: str) -> list[AnySuite]:
         return [_validated(CustomSuite, read_toml(Path(__file__).with_name(f"{own}.toml")), own)]
     if not Path(name).suffix and not Path(name).is_file():
         raise unknown("suite", name, [*BUILT_IN, *BUILT_IN_CUSTOM, "all", "FILE.toml"])
-    values = read_toml(Path(name))
+    values = read_suite(Path(name))
     if (format := values.get("format")) not in (1, 2):
         newer = " It is from a newer feddg-bench. Upgrade to read it." * (type(format) is int and format > 2)
         raise InputError(f"{name}: at format: a suite starts with format = 2, or format = 1.{newer}")

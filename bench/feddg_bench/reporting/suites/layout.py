@@ -10,6 +10,7 @@ from feddg_bench.reporting.suites import NO_WEIGHTING, Suite
 from feddg_bench.reporting.suites.matching import Slot
 from feddg_bench.reporting.tables.standard import average_heading, score_cell
 from feddg_bench.reporting.tables.table import Cell, Table, embolden
+from feddg_bench.store.identity import marks
 
 
 def slot_cells(slot: Slot, target: str | None = None) -> list[Cell]:
@@ -24,7 +25,8 @@ def slot_cells(slot: Slot, target: str | None = None) -> list[Cell]:
 
 def weighted_heading(suite: Suite, slots: Iterable[Slot]) -> str:
     """The name of the lines that have the suite's weighting."""
-    titles = (row.spec.weighting.title for slot in slots for row in slot.rows[1:] if row)
+    weightings = (row.spec.weighting for slot in slots for row in slot.rows[1:] if row)
+    titles = (weighting.title + marks([weighting]) for weighting in weightings)
     return f"with {next(titles, suite.weighting.partition(':')[0].upper())}"
 
 
@@ -54,6 +56,8 @@ def suite_table(suite: Suite, slots: Sequence[Slot], groups: Sequence[Group]) ->
     table.rules = set(range(2, len(table.rows), 2)) if weighted else set()
 
     notes, remedies = captions.row_notes(rows), []
+    if any(block.settings.get("copies") == "score" for block in suite.blocks):
+        notes.append(captions.COPIES_SCORED)
     for sample, own in by_sample.items():
         for slot in own:
             notes += _slot_notes(suite, slot)

@@ -14,6 +14,7 @@ from feddg_bench.config.settings import OPTIMIZER_SETTINGS
 from feddg_bench.data.catalog import KNOWN
 from feddg_bench.errors import InputError
 from feddg_bench.reporting.suites import Block, Item, Suite, built_in_suites
+from feddg_bench.store.identity import marks
 
 Candidate = TypeVar("Candidate")
 
@@ -34,7 +35,8 @@ class Slot:
 
     @property
     def mark(self) -> str:
-        return "†" * any(part.caveat for row in self.found for part in row.parts)
+        parts = [part for row in self.found for part in row.parts]
+        return "†" * any(part.caveat for part in parts) + marks(parts)
 
     @property
     def title(self) -> str:

@@ -105,7 +105,9 @@ def as_latex(table: Table) -> str:
         # A float can't break across pages, so a long table becomes several.
         starts = range(0, max(1, len(table.rows)), _ROWS_PER_PAGE)
         lines = [line for start in starts for line in _float(table, start, last=start == starts[-1])]
-    return "\n".join([*lines, *(f"% To fill a gap: {one_line(each)}" for each in table.commands)]) + "\n"
+    return (
+        "\n".join([*lines, *(f"% To fill a gap: {one_line(each)}" for each in table.shared_commands)]) + "\n"
+    )
 
 
 def _tabular(table: Table, start: int, stop: int, below: Sequence[str] = ()) -> str:

@@ -90,7 +90,7 @@ def as_markdown(table: Table) -> str:
         "\n".join(f"| {' | '.join(line)} |" for line in lines),
         "\n".join(f"- {_markdown(note)}" for note in table.notes),
         *(
-            ["To fill the gaps:", "\n".join(f"    {one_line(line)}" for line in table.commands)]
+            ["To fill the gaps:", "\n".join(f"    {one_line(line)}" for line in table.shared_commands)]
             if table.commands
             else []
         ),

@@ -10,6 +10,7 @@ from typing import Any
 from feddg_bench.errors import RunError
 from feddg_bench.reporting.tables.table import Table, cells, size_text
 from feddg_bench.store.documents import Damaged
+from feddg_bench.store.identity import marks
 from feddg_bench.store.queue import is_live, slurm_queue
 from feddg_bench.store.records import Plan, Record
 from feddg_bench.store.runs import RunFolder, run_folders
@@ -63,10 +64,10 @@ def _row(
     if not (source := record or plan):
         unknown = {"Data set": "?", "Recipe": "?", "Target": "?", "Seed": -1, "Rounds": ""}
         return row | unknown if state == "damaged" else None
-    spec, total = source.spec, source.spec.rounds
+    spec, total, stages = source.spec, source.spec.rounds, plan.stages if plan else []
     return row | {
         "Data set": spec.data.name,
-        "Recipe": spec.recipe() + "".join(f" [+{stage.label}]" for stage in (plan.stages if plan else [])),
+        "Recipe": spec.marked_recipe + "".join(f" [+{stage.label}{marks([stage])}]" for stage in stages),
         "Target": spec.place,
         "Seed": spec.seed,
         "Rounds": f"{total if record else folder.rounds_done()}/{total}",

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from feddg_bench.analysis.results import Row
 from feddg_bench.analysis.statistics import sample_sd
+from feddg_bench.reporting.sharing import shareable_command
 
 TICK = "✓"
 
@@ -51,6 +52,11 @@ class Table:
     """Whether LaTeX draws its rules as lines, and not as gaps."""
     tight: bool = False
     """Whether LaTeX sets its columns closer than usual."""
+
+    @property
+    def shared_commands(self) -> list[str]:
+        """Its commands for files and pages. Only the terminal gets the local paths."""
+        return list(map(shareable_command, self.commands))
 
 
 def cells(*texts: object) -> list[Cell]:

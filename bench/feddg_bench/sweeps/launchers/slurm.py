@@ -27,7 +27,7 @@ from feddg_bench.store.runs import Ticket
 from feddg_bench.sweeps.launchers.backlog import AllFailAlike, Backlog
 from feddg_bench.sweeps.launchers.needs import host_memory, run_seconds
 from feddg_bench.sweeps.launchers.slurm_task import Task, read_receipt
-from feddg_bench.system.files import refresh, remove
+from feddg_bench.system.files import HEX, refresh, remove
 
 log = logging.getLogger(__name__)
 
@@ -237,7 +237,7 @@ class Submitter:
             with patch.dict(os.environ, outside, clear=True), contextlib.redirect_stderr(io.StringIO()):
                 handles = executor.map_array(Task(), [self._logs] * len(packs), texts)
         except submitit.core.utils.FailedJobError:
-            for unclaimed in self._logs.glob("[0-9a-f]" * 32 + ".pkl"):
+            for unclaimed in self._logs.glob(f"{HEX * 32}.pkl"):
                 remove(unclaimed)
             raise
         for jobs, handle in zip(packs, handles, strict=True):

@@ -79,11 +79,13 @@ def name_cells(suite: CustomSuite, panels: Sequence[Panel]) -> list[Cell]:
     found = []
     for place, line in enumerate(suite.rows):
         rows = [panel.rows[place] for panel in panels if place in panel.rows]
+        marked = max(rows, key=lambda row: len(row.mark_notes), default=None)
         title = (
-            rows[0].title if rows else (line.given_title or line.recipe or "") + QUOTED * bool(line.quoted)
+            marked.title if marked else (line.given_title or line.recipe or "") + QUOTED * bool(line.quoted)
         )
         # Our marks follow the user's own LaTeX, as they follow her title.
         marks = title.removeprefix(line.given_title) if line.given_title else "†" * ("†" in title)
+        marks += marked.suffix if marked and not line.given_title else ""
         source = line.latex + latex.escape(marks) if line.latex else latex.escape(title)
         cite = f"~\\cite{{{','.join(line.cite)}}}" if line.cite else ""
         found.append(Cell(title, latex=source + cite, row=next(iter(rows), None)))

@@ -154,7 +154,7 @@ class _Matcher:
         """Hash what a fair table holds equal, less the settings that the suite's rows set for themselves."""
         own = {name for line in self.suite.rows for name in line.settings}
         shared = {k: value for k, value in table_settings(group.spec.settings).items() if k not in own}
-        return json_digest([*group.data.identity, shared])
+        return json_digest([*group.spec.given, shared])
 
     def _fits(self, line: Line, row: Row) -> bool:
         """Whether a row has all that a line asks for, and nothing by which another line differs from it."""

@@ -53,6 +53,8 @@ def _legend(suite: CustomSuite, groups: Sequence[Group]) -> Iterator[str]:
         yield f"Preset {preset}: {captions.PRESET_WARNINGS[preset]}."
     if any(group.spec.settings.has_clip for group in groups):
         yield captions.SEEN_BY_CLIP
+    if suite.settings.get("copies") == "score":
+        yield captions.COPIES_SCORED
 
 
 def _gaps(suite: CustomSuite, panel: Panel) -> Iterator[str]:
@@ -63,6 +65,8 @@ def _gaps(suite: CustomSuite, panel: Panel) -> Iterator[str]:
     absent = [line.given_title or line.recipe or "" for at, line in suite.measured if at not in panel.rows]
     if absent:
         yield f"Not run{budget}: {', '.join(absent)}."
+    if copies := captions.copies_text(group):
+        yield copies
     yield from captions.gap_notes(group, group.rows)
     if len(group.targets) < len(group.spec.possible_targets):
         yield f"Averages cover only the targets {', '.join(group.targets)}."

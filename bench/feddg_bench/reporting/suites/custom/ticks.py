@@ -10,6 +10,7 @@ from feddg_bench.errors import InputError, unknown
 from feddg_bench.reporting.suites.custom import CustomSuite, is_shared_setting
 from feddg_bench.reporting.suites.custom.matching import Panel
 from feddg_bench.reporting.tables.table import TICK, Cell
+from feddg_bench.store.identity import marks
 
 
 def tick_columns(suite: CustomSuite, panels: Sequence[Panel]) -> dict[str, list[Cell]]:
@@ -47,7 +48,7 @@ def _differences(rows: Mapping[int, Row]) -> dict[str, str]:
     for part in (part for row in ordered for part in row.parts):
         everywhere = all(part.name in (own.name for own in row.parts) for row in ordered)
         if not everywhere and part.name not in (DEFAULT_METHOD, DEFAULT_WEIGHTING):
-            ticks[part.title] = part.name
+            ticks[part.title + marks([part])] = part.name
     settings = [row.recipe.settings for row in ordered]
     for name in dict.fromkeys(name for own in settings for name in own if name != "track_target"):
         if len({as_text(own[name]) for own in settings if name in own}) > 1:
