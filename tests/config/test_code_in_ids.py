@@ -148,13 +148,27 @@ def test_an_edited_built_in_part_is_a_new_run_with_a_mark(tiny):
         environment = os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, paths))}
         command = [sys.executable, "-B", "-c", code, "run", *arguments, "--jobs=1"]
         subprocess.run(command, env=environment, check=True, capture_output=True)
-        return {line.split(",")[1]: line for line in Path("reports/runs.csv").read_text().splitlines()[1:]}
+        return {
+            line.split(",")[1]: line for line in Path("reports/runs/runs.csv").read_text().splitlines()[1:]
+        }
 
     shipped = train("fedavg,fedprox", tiny, QUICK, results="results/runs").run
     commented = runs("algorithms/fedprox.py", '"""Keeps local', '# A comment.\n    """Holds local')
     assert all(run in commented[name] for name, run in shipped.items())
     edited = runs("common/foreach.py", "\n\ndef ", "\n\nUNUSED = 1\n\n\ndef ")
     assert edited["fedavg"] == commented["fedavg"] and shipped["fedprox"] not in edited["fedprox [custom]"]
+
+
+def test_a_plugin_gets_the_module_beside_it_and_not_an_earlier_plugins(tiny):
+    found = []
+    for folder, scale in {"first": 1, "second": 0}.items():
+        write(f"{folder}/scales.py", f"SCALE = {scale}\n")
+        write_plugin("import scales\n" + LOSS.format(SCALED.format("scales.SCALE")), f"{folder}/mine.py")
+    for folder in ("first", "second", "first"):
+        found.append(train("mine", tiny, QUICK, plugins=[f"{folder}/mine.py"]).model_sha256.iloc[0])
+    assert found[0] == found[2] == train("fedavg", tiny, QUICK).model_sha256.iloc[0] != found[1]
+    with pytest.raises(InputError, match="import both .*first/scales.py.* and .*second/scales.py"):
+        train("mine", tiny, QUICK, plugins=["first/mine.py", "second/mine.py"])
 
 
 def test_the_digests_of_the_shipped_source_are_current():
@@ -180,10 +194,12 @@ def test_every_output_marks_a_plugin_with_a_built_in_name(bench, tiny):
     printed = bench("run", "--methods=fedavg,fedsr,other", *arguments).out
     assert "fedsr [custom]" in printed and "FedSR here is its user's own code" in printed
     assert "other [custom]" in printed and "fedavg [custom]" not in printed
-    for file in Path("reports").glob("*.*"):
-        if file.suffix in (".tex", ".md", ".txt", ".csv") and "fedsr" in file.read_text().lower():
-            assert "custom" in file.read_text(), file
-    assert r"FedSR {[}custom{]} &" in Path("reports/report.tex").read_text()
+    files = [
+        file for file in Path("reports/runs").iterdir() if file.suffix in (".tex", ".md", ".txt", ".csv")
+    ]
+    naming = [file for file in files if "fedsr" in file.read_text().lower()]
+    assert len(naming) > 4 and [file for file in naming if "custom" not in file.read_text()] == []
+    assert r"FedSR {[}custom{]} &" in Path("reports/runs/report.tex").read_text()
     assert r"\textsc{Theirs} {[}custom{]} &" in bench("report", "--suite=mine.toml", "--format=latex").out
     assert "FedSR [custom]" in bench("report", "--suite=table1").out
     assert "fedsr [custom]" in bench("status").out

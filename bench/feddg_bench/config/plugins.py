@@ -6,7 +6,7 @@ import math
 import sys
 import traceback
 import types
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cache
 from importlib import import_module
 from importlib.util import cache_from_source
@@ -28,6 +28,8 @@ _sources: dict[str, set[Path]] = {}
 _digests: dict[str, str] = {}
 _seen_only_loading: set[Path] = set()
 """Files that no line names. Each import of a plugin loads them again, so that it is seen to."""
+_added_folders: list[str] = []
+"""The plugins' folders that we have put on `sys.path`, the latest first."""
 
 
 def import_file(path: Path) -> types.ModuleType:
@@ -36,10 +38,9 @@ def import_file(path: Path) -> types.ModuleType:
         raise missing("plugin file", path)
     path = path.resolve()
     name = _MODULE_PREFIX + json_digest(str(path))[:12]
-    if str(path.parent) not in sys.path:
-        sys.path.append(str(path.parent))
     try:
         beside = _with_neighbours(path, path.parent, set())
+        _prefer_neighbours(path.parent, beside)
         known = beside | _sources.get(name, set())
         while True:
             _forget(_seen_only_loading | (known if any(map(_may_be_stale, known)) else beside))
@@ -55,6 +56,28 @@ def import_file(path: Path) -> types.ModuleType:
         raise InputError(f"The plugin {path} failed to import. {describe(error, path.parent)}") from error
     _note(name, sources)
     return sys.modules[name]
+
+
+def require_distinct_neighbours(plugins: Iterable[Path]) -> None:
+    """Refuse plugins that import different modules under one name, since Python keeps only one of them."""
+    seen: dict[Path, Path] = {}
+    for plugin in filter(Path.is_file, map(Path.resolve, plugins)):
+        for file in sorted(_with_neighbours(plugin, plugin.parent, set()) - {plugin}):
+            other = seen.setdefault(file.relative_to(plugin.parent), file)
+            if other.read_bytes() != file.read_bytes():
+                raise InputError(f"The plugins import both '{other}' and '{file}' by one name. Rename one.")
+
+
+def _prefer_neighbours(folder: Path, beside: set[Path]) -> None:
+    """Make the names of the modules beside a plugin mean those, and not an earlier plugin's."""
+    if str(folder) in _added_folders or str(folder) not in sys.path:
+        _added_folders[:] = dict.fromkeys([str(folder), *_added_folders])
+        sys.path[:] = [each for each in sys.path if each not in _added_folders] + _added_folders
+    names = {file.relative_to(folder).parts[0].removesuffix(".py") for file in beside}
+    for name in loaded_modules(set().union(*_sources.values()) - beside):
+        if name.partition(".")[0] in names:
+            del sys.modules[name]
+            _digests.pop(name, None)
 
 
 def _run(path: Path, name: str) -> set[Path]:

@@ -3,7 +3,7 @@
 import dataclasses
 import inspect
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Mapping
 from functools import cache
 from importlib.metadata import entry_points
 from pathlib import Path
@@ -68,13 +68,14 @@ def _check_declarations(part: type[Part]) -> None:
 
 
 class Registry:
-    def __init__(self, plugin_files: Iterable[Path] = ()) -> None:
+    def __init__(self, plugin_files: Collection[Path] = ()) -> None:
         self.parts: dict[str, type[Part]] = {}
         self.observers: list[type[Observer]] = []
         self.replaced: set[str] = set()
         """The built-in parts whose names plugins have taken."""
         for name, part in sorted(_installed(), key=lambda entry: not is_built_in(entry[1])):
             self._add(name, part)
+        plugins.require_distinct_neighbours(plugin_files)
         for path in dict.fromkeys(plugin_files):
             self._add_file(path)
 
