@@ -33,7 +33,7 @@ REFERENCE := --dataset pacs --preset cpu --set precision=auto --results results/
 reference: .venv/installed
 	$(BIN)/bench run $(REFERENCE) --seeds 0,1,2 --methods dsbn,tent,dsbn+ga,tent+ga,fedavg+uniform,fedsr,fedsr+ga
 	$(BIN)/bench reproduce table1 $(REFERENCE) --seeds 0
-	$(BIN)/bench run $(REFERENCE) --seeds 0 --methods fedprox,fedprox+ga,ga:variant=supplement,ga:variant=released
+	$(BIN)/bench run $(REFERENCE) --seeds 0 --methods fedprox:mu=0.1,fedprox:mu=0.1+ga,ga:variant=supplement,ga:variant=released
 
 # Repeats the study of GA from nothing, beside the committed one. It can be stopped and repeated.
 study: .venv/installed

@@ -52,8 +52,9 @@ def store(
         fingerprint=json_digest(dataset),
         split="official",
         split_sha256="0",
+        has_copies=False,
     )
-    chosen = dict(preset_settings(preset)) | settings
+    chosen = dict(preset_settings(preset)) | {"copies": "score"} | settings
     spec = RunSpec(
         data=data,
         method=part(method),

@@ -28,10 +28,16 @@ def test_it_spares_the_parsing_of_records(indexed, monkeypatch):
     assert feddg_bench.report().equals(indexed)
 
 
-@pytest.mark.parametrize("content", [None, b"", b"[]", b'{"format": 9, "body": {}}'])
-def test_it_may_be_deleted_or_damaged(indexed, content):
-    INDEX.unlink() if content is None else INDEX.write_bytes(content)
+@pytest.mark.parametrize("kept_bytes", [None, 100])
+def test_it_may_be_deleted_or_damaged(indexed, kept_bytes):
+    INDEX.unlink() if kept_bytes is None else INDEX.write_bytes(INDEX.read_bytes()[:kept_bytes])
     assert feddg_bench.report().equals(indexed) and INDEX.stat().st_size > 1000
+
+
+@pytest.mark.parametrize("content", [b"", b"[]", b'{"format": 9, "body": {}}'])
+def test_another_file_under_its_name_is_passed_over_and_stays(indexed, content):
+    INDEX.write_bytes(content)
+    assert feddg_bench.report().equals(indexed) and INDEX.read_bytes() == content
 
 
 def test_new_changed_and_removed_runs_are_noticed():

@@ -69,7 +69,7 @@ def test_run_prints_a_table_and_writes_reports(bench, tiny):
     assert "Method a b c d Avg Worst" in result.out and "fedsr+ga" in result.out and "±" in result.out
     assert "[16/16]" in result.err and "\x1b" not in result.err + result.raw
     assert "\\toprule" in next(Path("reports/runs").glob("*-accuracy.tex")).read_text()
-    assert {file.suffix for file in Path("reports/runs").iterdir()} == {
+    assert {file.suffix for file in Path("reports/runs").glob("[!.]*")} == {
         ".tex",
         ".csv",
         ".md",

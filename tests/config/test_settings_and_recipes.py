@@ -62,7 +62,7 @@ def test_a_bad_config_is_named(text, message):
 
 def test_the_paper_preset_is_the_papers_protocol():
     settings = load_layers("paper", None, {}).settings()
-    assert settings == Settings()
+    assert settings == Settings(copies="skip")
     assert (settings.rounds, settings.local_epochs, settings.batch_size, settings.image_size) == (
         40,
         5,

@@ -103,3 +103,10 @@ def test_a_papers_suite_scores_them_and_says_so(bench, no_plots):
     assert "This protocol also scores exact copies" in printed and "ARE SCORED" in printed
     assert "GA's paper variant, with step 0.05" in printed and "step of 0.05 is unconfirmed" in printed
     assert feddg_bench.report().state.eq("done").all()
+
+
+def test_data_without_copies_is_not_said_to_score_them(bench, tiny, no_plots):
+    Path("s.toml").write_text('format = 2\n[[rows]]\nrecipe = "fedavg"\n')
+    bench("reproduce", "s.toml", *flags(tiny, rounds=1), "--targets=d", "--seeds=0", "--jobs=1")
+    page = Path("reports/runs/report.html").read_text()
+    assert "val_ties=later" in page and "copies=" not in page

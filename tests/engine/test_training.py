@@ -293,7 +293,7 @@ def test_records_hold_no_path_and_only_the_kept_models(tmp_path):
     )
     folder, record = Path("results", frame.run["fedcoral"]), record_of(frame, "fedcoral")
     text = (folder / "record.json").read_text()
-    assert json.loads(text)["format"] == 1 and str(tmp_path) not in text and str(ROOT) not in text
+    assert json.loads(text)["format"] == 2 and str(tmp_path) not in text and str(ROOT) not in text
     assert len(list(folder.rglob("*.safetensors"))) == len({record.selected.round, record.last.round})
 
 

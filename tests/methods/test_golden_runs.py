@@ -104,6 +104,8 @@ def test_a_slightly_wrong_recipe_does_not(monkeypatch, name, change):
 
 def test_every_golden_file_is_tested():
     steps = {"am_mix", "ccst_statistics", "elcfs_mix", "elcfs_step", "harmofl_layer", "rsc", "tent"}
+    steps |= {"dsu", "fedadg", "fedomg", "mixstyle", "moon", "t3a"}
+    steps |= {"pardon_finch", "pardon_loss", "stablefdg_attention", "stablefdg_explore"}
     assert len(RUNS) == 14 and GOLDEN.keys() - set(RUNS) == steps
 
 

@@ -192,7 +192,8 @@ def test_class_names_reach_the_prompt_the_id_and_the_command(bench, clip, no_plo
     assert "these are no words: 1, 2, n02123045" in bench(*command, expect=2).err
     Path("names.csv").write_text("1,red fox\n2,dog\nn02123045,cat\n")
     shown = bench(*command, "--class-names", "names.csv", "--seeds", "0,1")
-    assert "'a photo of a red fox.'" in shown.err and "given the names red fox; dog; cat" in shown.out
+    pairs = "1: 'a photo of a red fox.', 2: 'a photo of a dog.', n02123045: 'a photo of a cat.'"
+    assert pairs in shown.err and "given the names red fox; dog; cat" in shown.out
     assert "CLIP may have seen these images" in shown.out and "Add the recipe zero-shot" in shown.out
 
     runs = sorted(Path("results/runs").glob("*/record.json"))

@@ -21,7 +21,7 @@ def test_an_exported_model_reproduces_its_target_accuracy(bench, cache, recipe):
     )
     bench("export", "--methods", recipe, "--out", "my model.safetensors")
     shutil.rmtree("results")
-    model, files = feddg_bench.load_model("my model.safetensors"), sorted(cache.glob("digits-*/neon/*/*"))
+    model, files = feddg_bench.load_model("my model.safetensors"), sorted(cache.glob("unpacked/*/neon/*/*"))
     right = sum(label == file.parent.name for label, file in zip(model.predict(files), files, strict=True))
     assert 20 < 100 * right / len(files) == frame.accuracy.iloc[0] < 100
     with safe_open("my model.safetensors", "pt") as file:

@@ -61,7 +61,7 @@ def test_the_records_are_small_hold_no_path_and_are_of_todays_parts(name):
 
 def test_the_reference_records_are_of_todays_preset():
     copy_records("reference")
-    preset = preset_settings("cpu")
+    preset = preset_settings("cpu").model_copy(update={"precision": "auto", "copies": "score"})
     settings = {folder.record().spec.settings for folder in run_folders(Path("results/reference"))}
     assert settings == {preset, preset.model_copy(update=MANY_CLIENTS)}
 

@@ -157,8 +157,8 @@ def litter(store):
     folder = finished(store)[0]
     paused = next(store.glob("*/checkpoint"))
     shutil.copytree(paused, folder.checkpoint_folder)
-    left = [folder.path / ".record.json.0a.partial", paused / ".model.1.safetensors.0a.partial"]
-    left += [store / "commands/dead.lock", folder.lock_file, folder.model_file("0" * 16)]
+    left = [folder.path / ".record.json.0a0a0a0a.partial", paused / ".model.1.safetensors.0a0a0a0a.partial"]
+    left += [store / f"commands/{'d' * 32}.lock", folder.lock_file, folder.model_file("0" * 16)]
     for file in left:
         file.write_text("x")
     return [*left, folder.checkpoint_folder]
@@ -184,7 +184,7 @@ def test_prune_passes_over_live_runs_and_what_it_cannot_judge(store):
     before = results_in(store)
     with running.lock(), live_command(store) as command:
         queued.note_plan(queued.plan().model_copy(update={"command": command}))
-        writing = running.path / ".model-0.safetensors.0a.partial"
+        writing = running.path / ".model-0.safetensors.0a0a0a0a.partial"
         writing.touch()
         list(prune(store, "none", confirmed=True))
         assert results_in(store) == before and writing.exists() and running.is_running()
@@ -276,9 +276,11 @@ def test_a_store_of_release_1_can_be_verified_merged_and_pruned(bench):
 
 def test_auxiliary_networks_and_logs_go_only_when_every_run_is_finished(store):
     paused = next(store.glob("*/checkpoint"))
-    network, log = shutil.copytree(paused, store / "auxiliary/0a/checkpoint"), store / "slurm/1_0_log.out"
+    network = shutil.copytree(paused, store / "auxiliary" / ("0a" * 8) / "checkpoint")
+    log = store / "slurm/1_0_log.out"
     log.parent.mkdir()
     log.touch()
+    log.with_name("1_0_receipt.json").touch()
     list(prune(store, "none", confirmed=True))
     assert network.exists() and log.exists() and verify(store).checkpoints == 2
     shutil.rmtree(paused.parent)

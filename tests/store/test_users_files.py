@@ -93,7 +93,7 @@ def test_a_report_replaces_its_own_files_unless_they_were_edited(bench, tiny, no
 
 
 def test_a_run_is_refused_before_it_trains_if_its_report_has_no_room(bench, tiny):
-    write("reports/report.tex")
+    write("reports/runs/report.tex")
     assert "report.tex" in bench("run", "--methods=fedavg", *flags(tiny), "--seeds=0", expect=2).err
     assert not Path("results").exists()
 
@@ -178,9 +178,9 @@ def test_nothing_that_is_made_to_be_shared_has_an_absolute_path(bench, tiny, tmp
     arguments = [*flags(home / "data/tiny", rounds=1, weights=home / "start.pt"), "--targets=d"]
     arguments += ["--plugin", write_plugin(FAILING), "--results", home / "runs", "--cache", home / "cache"]
     printed = bench("run", "--methods=fedavg,mine", *arguments, "--seeds=0", "--jobs=1", expect=1).raw
-    bench("export", "--results", home / "runs", "--out=reports/model.safetensors")
+    bench("export", "--results", home / "runs", "--out=reports/runs/model.safetensors")
     for file, content in contents("reports").items():
         assert b"Hara" not in content and tmp_path.name.encode() not in content, file
-    page = Path("reports/report.html").read_text()
+    page = Path("reports/runs/report.html").read_text()
     assert "--dataset PATH/TO/tiny" in page and "--plugin mine.py" in page and "mine.py, line" in page
     assert shlex.quote(str(home / "data/tiny")) in printed

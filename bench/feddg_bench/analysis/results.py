@@ -176,7 +176,8 @@ class Group:
         """The settings that belong to no part and are the same in all of its runs."""
         varied = differing([recipe for row in self.rows for recipe in row.recipes])
         varied += [name for row in self.rows for name in row.recipe.searched]
-        return {k: v for k, v in self.spec.settings.model_dump(mode="json").items() if k not in varied}
+        left_out = {*varied, *self.data.idle_settings}
+        return {k: v for k, v in self.spec.settings.model_dump(mode="json").items() if k not in left_out}
 
     @cached_property
     def targets(self) -> list[str]:

@@ -41,6 +41,11 @@ class DataSpec(Frozen):
     Without any, `copies` has no effect, and is stored as `score`."""
 
     @property
+    def idle_settings(self) -> list[str]:
+        """The settings that can have no effect on this data, so that their stored values say nothing."""
+        return ["copies"] if self.has_copies is False else []
+
+    @property
     def identity(self) -> list[object]:
         """What must be equal for two runs to have had the same data."""
         words = [word.lower() for word in self.class_words]

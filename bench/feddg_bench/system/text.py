@@ -51,6 +51,10 @@ def read_text(path: Path, max_bytes: int = MAX_TEXT_BYTES, max_line_length: int 
 
 def read_toml(path: Path) -> dict[str, Any]:
     """Return a TOML file's values."""
+    return read_toml_with_source(path)[0]
+
+
+def read_toml_with_source(path: Path) -> tuple[dict[str, Any], str]:
     text = read_text(path, MAX_NESTED_BYTES, MAX_TOML_LINE_LENGTH)
     # Text pasted from a web page has no-break spaces, which TOML doesn't count as spaces.
     text = re.sub(r"(?m)^([^\"'\n]*)", lambda bare: bare[1].replace("\xa0", " "), text)
@@ -63,7 +67,7 @@ def read_toml(path: Path) -> dict[str, Any]:
         raise _too_deep(path) from None
     if _nests_deeper_than(values, MAX_DEPTH):
         raise _too_deep(path)
-    return values
+    return values, text
 
 
 def read_yaml_header(path: Path) -> Any:

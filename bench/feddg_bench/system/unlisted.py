@@ -1,4 +1,4 @@
-"""Recognising by their content the reports and pictures of releases 1 and 2, which kept no list of them."""
+"""Recognising by their content the reports and pictures of release 2, which kept no list of them."""
 
 import re
 from pathlib import Path

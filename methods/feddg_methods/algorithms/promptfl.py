@@ -1,7 +1,8 @@
 """PromptFL: the clients learn the vectors that stand before each class's name in CLIP's prompt.
 
 Departure: the server averages this round's clients. As we read the authors' code, it takes the last
-client's vectors. Their script also has random crops and flips, and 20 rounds of 5 epochs.
+client's vectors. Their script also has random crops and flips, and 20 rounds of 5 epochs, with a warm-up
+epoch at 1e-5 and a cosine over the 5 local epochs.
 """
 
 from collections.abc import Sequence

@@ -51,7 +51,7 @@ _TOO_MANY = "There are too many classes for this page. `bench report --per-class
 def _settings(row: Row) -> list[str]:
     searched = row.recipe.tuning.space if row.recipe.tuning else {}
     settings = {"preset": row.spec.preset} | row.recipe.settings | dict.fromkeys(searched, "(searched)")
-    return [setting_text(*each) for each in settings.items()]
+    return [setting_text(k, value) for k, value in settings.items() if k not in row.spec.data.idle_settings]
 
 
 def _runs_table(group: Group, row: Row) -> Table:

@@ -11,7 +11,7 @@ from feddg_bench.analysis.selection import rule_named
 from feddg_bench.config.layers import flatten, overlay
 from feddg_bench.data.names import key
 from feddg_bench.errors import InputError, unknown
-from feddg_bench.system.text import read_text, read_toml
+from feddg_bench.system.text import read_toml_with_source
 
 FixedSettings = Annotated[dict[str, Any], AfterValidator(lambda values: overlay({}, flatten(values)))]
 
@@ -28,7 +28,7 @@ _ESCAPE = re.compile(r"\\(?:(?P<control>[befnrt][A-Za-z]*|(?:x|u00|U000000)[01].
 
 def read_suite(path: Path) -> dict[str, Any]:
     r"""Return a suite file's values, unless a text has a control character, as `"\textbf"` has a tab."""
-    values, text = read_toml(path), read_text(path)
+    values, text = read_toml_with_source(path)
     # Only the source tells "\newline" from a caption of two lines.
     for string in _COMMENT_OR_STRING.finditer(text):
         if problem := _control_character(string[0]):

@@ -118,11 +118,12 @@ def _differences(group: Group, rows: Sequence[Row], asked: Collection[str]) -> I
         yield "bf16 arithmetic (paper: fp32)"
     if group.rule is not SOURCE_VAL:
         yield f"{group.rule.name} selection (paper: source validation)"
-    for settings in (row.recipe.settings for row in rows if "ga.variant" in row.recipe.settings):
-        yield (
-            f"GA's {settings['ga.variant']} variant, with step {settings['ga.step']} (the paper, its"
-            " supplement and its code give three rules, and the paper's step of 0.05 is unconfirmed)"
-        )
+    for settings in (row.recipe.settings for row in rows):
+        if "ga.variant" in settings and "ga.variant" not in asked:
+            yield (
+                f"GA's {settings['ga.variant']} variant, with step {settings['ga.step']} (the paper, its"
+                " supplement and its code give three rules, and the paper's step of 0.05 is unconfirmed)"
+            )
     if group.spec.settings.clients_per_domain > 1:
         yield "GA's rule for partial participation is ours (the paper gives none)"
     if data.name not in _PAPERS_SPLITS:
