@@ -17,6 +17,9 @@ from turns import first_turn
 
 import feddg_bench
 from feddg_bench import Server, Update, average
+from feddg_bench.config.layers import load_layers
+from feddg_bench.config.registry import Registry
+from feddg_bench.config.resolve import resolve
 from feddg_bench.engine.batches import scan
 from feddg_bench.models import backbones
 from feddg_methods.algorithms.am import mix_amplitudes
@@ -211,7 +214,7 @@ def test_fedsr_class_tables_persist_and_are_never_sent(tiny):
     assert (tables[1][0] - 1).abs().sum() > 2 * (tables[0][0] - 1).abs().sum() > 0
 
 
-@pytest.mark.parametrize("variant", ["stable", "released"])
+@pytest.mark.parametrize("variant", ["stable", "after_step", "released"])
 def test_scaffold_control_variates(tiny, variant):
     settings = {"momentum": 0, "weight_decay": 0}
     run = open_run(f"scaffold:variant={variant}+ga", tiny, settings)
@@ -220,8 +223,29 @@ def test_scaffold_control_variates(tiny, variant):
     c, old = (loop.checkpoint.load(entry)[name] for entry in ("server", "extras-0"))
 
     (update,) = next_updates(loop, [0])
-    lr = 0.1 if variant == "stable" else 1
+    lr = 1 if variant == "released" else 0.1
     assert_close(update.extras[name], old - c + (loop.server.model[name] - update.model[name]) / (2 * lr))
+
+
+def test_under_plain_sgd_scaffolds_correction_may_come_after_the_step(tiny):
+    settings = {"momentum": 0, "weight_decay": 0, "rounds": 5, "head_lr_factor": 0.5}  # The rate falls, too.
+    frame = train("fedavg,scaffold,scaffold:variant=after_step", tiny, settings)
+    plain, before, after = (last_model(frame, recipe) for recipe in frame.index)
+    error, effect = ((each["head.weight"] - before["head.weight"]).norm() for each in (after, plain))
+    assert error < effect / 100
+
+
+@pytest.mark.parametrize(
+    ("preset", "part", "field", "value"),
+    [
+        ("cpu", "fedprox", "mu", 0.01),
+        ("paper", "fedprox", "mu", 0.1),
+        ("paper", "scaffold", "variant", "stable"),
+    ]
+    + [(preset, "scaffold", "variant", "after_step") for preset in ("cpu", "probe", "clip")],
+)
+def test_a_preset_with_adamw_has_its_own_values_for_the_drift_methods(preset, part, field, value):
+    assert getattr(resolve(part, load_layers(preset, None, {}), Registry()).method.part, field) == value
 
 
 def test_scaffold_corrections_cancel_over_all_clients(tiny):
