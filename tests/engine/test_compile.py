@@ -77,7 +77,9 @@ def assert_compiling_changes_nothing(bench, tiny, no_plots):
 
 def assert_whole_graphs(count):
     assert not counters["graph_break"]
-    assert counters["frames"] == {"total": count, "ok": count} and counters["stats"]["unique_graphs"] == count
+    # Frames with no tensors count too, such as that of the hook which watches a plugin's imports.
+    assert counters["frames"]["ok"] == counters["frames"]["total"]
+    assert counters["stats"]["unique_graphs"] == count
 
 
 def test_all_methods_clients_and_rounds_share_one_graph(use_backend, assert_compiling_changes_nothing):
