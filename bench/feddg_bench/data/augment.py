@@ -58,11 +58,7 @@ def draw_boxes(shapes: Tensor, generator: Generator) -> Tensor:
     """Draw each image's crop: its left, top, width and height, as shares of the image."""
     count, whole = len(shapes), shapes.float()
     area = whole.prod(1, keepdim=True) * torch.empty(count, _TRIES).uniform_(*_AREA, generator=generator)
-    ratio = (
-        torch.empty(count, _TRIES)
-        .uniform_(math.log(_RATIO[0]), math.log(_RATIO[1]), generator=generator)
-        .exp()
-    )
+    ratio = torch.empty(count, _TRIES).uniform_(*map(math.log, _RATIO), generator=generator).exp()
     tries = torch.stack([area * ratio, area / ratio], dim=2).sqrt().round()
     fits = ((tries > 0) & (tries <= whole[:, None])).all(2)
     size = tries[torch.arange(count), fits.int().argmax(1)]
@@ -71,9 +67,8 @@ def draw_boxes(shapes: Tensor, generator: Generator) -> Tensor:
     # If no try fits: the largest central box with an allowed ratio.
     central = torch.minimum(whole, (whole.flip(1) * _RATIO[1]).round())
     fallback = torch.cat([((whole - central) / 2).floor(), central], dim=1)
-    return torch.where(fits.any(1, keepdim=True), torch.cat([corner, size], dim=1), fallback) / whole.repeat(
-        1, 2
-    )
+    boxes = torch.where(fits.any(1, keepdim=True), torch.cat([corner, size], dim=1), fallback)
+    return boxes / whole.repeat(1, 2)
 
 
 def sampling_points(boxes: Tensor, flips: Tensor, side: int) -> Tensor:

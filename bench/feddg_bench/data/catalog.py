@@ -16,9 +16,6 @@ class Domain:
     """The numbers of images that published copies have."""
     spellings: tuple[str, ...] = ()
 
-    def answers_to(self, name: str) -> bool:
-        return key(name) in map(key, (self.name, *self.spellings))
-
 
 @dataclass(frozen=True)
 class KnownSet:
@@ -43,9 +40,19 @@ class KnownSet:
     subsets: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     """Published choices of its classes, by the names that `--classes` takes."""
 
+    @property
+    def folder_keys(self) -> set[str]:
+        """The keys of all names that the set's own folder may have."""
+        return {key(name) for name in (self.name, *self.folders)}
+
     def domain(self, name: str) -> Domain | None:
         """Return the domain of which this is a spelling."""
-        return next((domain for domain in self.domains if domain.answers_to(name)), None)
+        return next((d for d in self.domains if key(name) in map(key, (d.name, *d.spellings))), None)
+
+    def absent_from(self, names: Iterable[str]) -> list[str]:
+        """Return the names of the set's domains that none of these spells."""
+        present = set(map(self.domain, names))
+        return [domain.name for domain in self.domains if domain not in present]
 
     def limited_to(self, names: Iterable[str]) -> "KnownSet":
         """Return the set with only these domains, under a title that says so."""
@@ -157,6 +164,7 @@ def recognise(domains: Iterable[str], classes: Iterable[str]) -> KnownSet | None
     for known in _SETS:
         if {known.domain(name) for name in domains} == set(known.domains):
             allowed = {*known.classes, *map(str, range(known.class_count))}
-            if labels <= allowed if known.classes else len(labels) == known.class_count:
+            classes_fit = labels <= allowed if known.classes else len(labels) == known.class_count
+            if classes_fit:
                 return known
     return None

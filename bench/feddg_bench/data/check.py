@@ -1,7 +1,6 @@
 """Looking a data set over, for `bench data check`."""
 
 import io
-import re
 from collections import Counter, defaultdict
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
@@ -9,8 +8,8 @@ from typing import TYPE_CHECKING, NamedTuple
 from PIL import Image, ImageDraw, ImageFont
 
 from feddg_bench.config.layers import load_layers
-from feddg_bench.config.request import Request
 from feddg_bench.config.settings import Settings
+from feddg_bench.config.study import Study
 from feddg_bench.data import findings
 from feddg_bench.data.cache import cache_folder
 from feddg_bench.data.dataset import Dataset, prepare, save_for_workers, with_seeded_split
@@ -19,6 +18,7 @@ from feddg_bench.data.roles import choose_roles, set_aside_clients
 from feddg_bench.data.sources import list_images
 from feddg_bench.data.splits import federations
 from feddg_bench.errors import InputError
+from feddg_bench.system.files import file_stem
 from feddg_bench.system.outputs import write_outputs
 
 if TYPE_CHECKING:
@@ -44,17 +44,15 @@ class Inspection(NamedTuple):
         return self.stem.with_name(f"{self.stem.name}-{kind}")
 
 
-def inspect_data(request: Request, out: Path) -> Inspection:
+def inspect_data(study: Study, out: Path) -> Inspection:
     """Read and decode a data set, and write its contact sheet."""
-    cache, settings = (
-        cache_folder(request.cache),
-        load_layers("demo", request.config, request.settings).settings(),
-    )
-    listing = list_images(request.dataset, request.data, cache, settings.fixed_split, request.classes)
+    cache = cache_folder(study.cache)
+    settings = load_layers("demo", study.config, study.settings_with_roles()).settings()
+    listing = list_images(study.datasets[0], study.data, cache, settings.fixed_split, study.classes)
     set_aside_clients(listing, settings)
-    settings, targets = choose_roles(listing, settings, request.targets)
+    settings, targets = choose_roles(listing, settings, study.targets or None)
     dataset = with_seeded_split(prepare(listing, _SIDE, cache), settings)
-    stem = re.sub(r"[^0-9A-Za-z]+", "-", dataset.spec.name).strip("-") or "data"
+    stem = file_stem(dataset.spec.name) or "data"
     found, content = Inspection(dataset, settings, targets, cache, out / stem), io.BytesIO()
     contact_sheet(dataset).save(content, "PNG")
     write_outputs(out, {found.picture("contact-sheet.png").name: content.getvalue()})
@@ -88,15 +86,12 @@ def holdings(found: Inspection, table: "ImageTable", seed: int) -> list[tuple[st
     spec, lines = found.dataset.spec, []
     if found.settings.val_share:
         table.shuffle_split(seed)
-    for shard in partition(
-        table, next(federations(spec, found.settings, found.targets)), found.settings, seed
-    ):
-        held = zip(
-            *(table.columns[name][shard.train.numpy()].tolist() for name in ("domain", "label")), strict=True
-        )
-        lines += [
-            (shard.name, spec.domains[d], spec.classes[c], n) for (d, c), n in sorted(Counter(held).items())
-        ]
+    split = next(federations(spec, found.settings, found.targets))
+    for shard in partition(table, split, found.settings, seed):
+        images = shard.train.numpy()
+        counts = Counter(zip(table.columns["domain"][images], table.columns["label"][images], strict=True))
+        for (domain, label), count in sorted(counts.items()):
+            lines.append((shard.name, spec.domains[domain], spec.classes[label], count))
     return lines
 
 

@@ -7,17 +7,16 @@ import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from feddg_bench.data.names import key
+from feddg_bench.data.names import QUOTES, key
 from feddg_bench.errors import InputError, first_few
 from feddg_bench.system.text import read_text
 
 log = logging.getLogger(__name__)
 
 _SEPARATORS = " \xa0\t,;:="
-_QUOTES = "\"'“”‘’"
 _WORDNET_ID = re.compile(r"n\d{8}", re.IGNORECASE)
 _ID = re.compile(r"n\d{8}|\d+(\.\d+)?", re.IGNORECASE)
-_ONE_QUOTED_FIELD = re.compile(rf"[{_QUOTES}](?!.*[{_QUOTES}](\s*[,;\t]|\s+[{_QUOTES}]).).*[{_QUOTES}]")
+_ONE_QUOTED_FIELD = re.compile(rf"[{QUOTES}](?!.*[{QUOTES}](\s*[,;\t]|\s+[{QUOTES}]).).*[{QUOTES}]")
 _OTHER_DIVIDER = re.compile(r"\t|\||^[-–—>]+\s|(^|\s)#\s")
 
 
@@ -43,25 +42,25 @@ def _has_words(name: str) -> bool:
 
 def _read_words(file: Path, classes: Sequence[str]) -> dict[str, str]:
     by_key = {key(name): name for name in classes}
-    strangers: list[str] = []
+    classless_lines: list[str] = []
     given: dict[str, str] = {}
     fields: dict[str, tuple[str, str]] = {}
     for line in _lines(file):
         # The longest start that names a class, as a class's own name may hold a separator.
         cuts = [place for place, sign in enumerate(f"{line} ") if sign in _SEPARATORS]
-        named = [cut for cut in cuts if key(line[:cut].strip(_QUOTES)) in by_key]
+        named = [cut for cut in cuts if key(line[:cut].strip(QUOTES)) in by_key]
         if not named:
-            if not (given or strangers) and len(re.split(r"[,;\t]+", line)) > 2:
+            if not (given or classless_lines) and len(re.split(r"[,;\t]+", line)) > 2:
                 raise InputError(
                     f"{file}: the header '{line}' has more columns than the class and its words."
                 )
-            strangers.append(line)
+            classless_lines.append(line)
             continue
         start = line[: named[-1]].rstrip()
-        name, rest = by_key[key(start.strip(_QUOTES))], line.removeprefix(start)
+        name, rest = by_key[key(start.strip(QUOTES))], line.removeprefix(start)
         text = rest.lstrip(_SEPARATORS)
         fields[line] = rest.removesuffix(text), text.rstrip(_SEPARATORS)
-        words = as_words(text.strip(_SEPARATORS + _QUOTES))
+        words = as_words(text.strip(_SEPARATORS + QUOTES))
         if any(unicodedata.category(sign) == "Cc" for sign in words):
             raise InputError(f"{file}: the line {line!r} holds a control character. Take it out.")
         if not words:
@@ -77,8 +76,9 @@ def _read_words(file: Path, classes: Sequence[str]) -> dict[str, str]:
     # Classes that are numbers may stand for other numbers, as SVHN's 10 does for 0.
     if not any(_has_words(words) or (name + words).isdigit() for name, words in given.items()):
         raise InputError(f"{file}: lines such as '{next(iter(fields))}' give a number or an id, not words.")
-    if strangers:
-        log.warning(f"{file}: {len(strangers)} line(s) name no class: {first_few(strangers, 3, ' | ')}")
+    if classless_lines:
+        shown = first_few(classless_lines, 3, " | ")
+        log.warning(f"{file}: {len(classless_lines)} line(s) name no class: {shown}")
     return given
 
 

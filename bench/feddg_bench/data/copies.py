@@ -12,14 +12,13 @@ from feddg_bench.store.records import Copies
 
 
 def has_copies(table: ImageTable, splits: Iterable[Split], settings: Settings) -> bool:
-    """Tell whether any of these federations has such an image, under any seed."""
+    """Tell whether any of these federations would score a copy, under any seed."""
     contents = table.columns["row"]
     if len(np.unique(contents)) == len(contents):
         return False
-    # With a `val_share`, each seed chooses other images to train on.
-    return bool(settings.val_share) or any(
-        _count(table, split, settings, _are_copies(table, split)).total for split in splits
-    )
+    if settings.val_share:  # Each seed then chooses other images to train on.
+        return True
+    return any(_count(table, split, settings, _are_copies(table, split)).total for split in splits)
 
 
 def set_aside_copies(table: ImageTable, split: Split, settings: Settings) -> Copies:
@@ -35,11 +34,11 @@ def require_others_to_score(table: ImageTable, split: Split, settings: Settings)
     """Refuse a federation in which skipping the copies leaves no image of a target, or none to validate."""
     if settings.copies == "score":
         return
-    needed = {f"the target {name}": _images(table, [at]) for name, at in split.targets.items()}
-    needed[f"the validation split of {first_few(list(split.sources))}"] = _images(
+    needed = {f"the target {name}": _mask(table, [at]) for name, at in split.targets.items()}
+    needed[f"the validation split of {first_few(list(split.sources))}"] = _mask(
         table, split.sources.values(), "val"
     )
-    needed["the validation domains"] = _images(table, split.validation.values())
+    needed["the validation domains"] = _mask(table, split.validation.values())
     are_copies = _are_copies(table, split)
     for name, images in needed.items():
         if images.any() and are_copies[images].all():
@@ -50,13 +49,13 @@ def require_others_to_score(table: ImageTable, split: Split, settings: Settings)
 
 
 def _are_copies(table: ImageTable, split: Split) -> np.ndarray:
-    contents, trained = table.columns["row"], _images(table, split.sources.values(), "train")
+    contents, trained = table.columns["row"], _mask(table, split.sources.values(), "train")
     return np.isin(contents, contents[trained]) & ~trained
 
 
 def _count(table: ImageTable, split: Split, settings: Settings, are_copies: np.ndarray) -> Copies:
     def among(domains: Iterable[int], use: str | None = None) -> int:
-        return int(are_copies[_images(table, domains, use)].sum())
+        return int(are_copies[_mask(table, domains, use)].sum())
 
     return Copies(
         targets={name: among([at]) for name, at in split.targets.items()},
@@ -65,6 +64,6 @@ def _count(table: ImageTable, split: Split, settings: Settings, are_copies: np.n
     )
 
 
-def _images(table: ImageTable, domains: Iterable[int], use: str | None = None) -> np.ndarray:
+def _mask(table: ImageTable, domains: Iterable[int], use: str | None = None) -> np.ndarray:
     in_domains = np.isin(table.columns["domain"], list(domains))
     return in_domains & (table.columns["split"] == use.encode()) if use else in_domains

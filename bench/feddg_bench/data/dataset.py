@@ -58,43 +58,31 @@ def prepare(listing: Listing, side: int, cache: Path, cropped: bool = False) -> 
     items.sort(
         key=lambda item: (keys[item.domain], keys[item.label], item.digest, item.split or "", item.client)
     )
-    share, fixed = listing.known.validation_share if listing.known else 0.1, bool(listing.fixed_targets)
-    # A fixed split may validate on only some of its sources.
-    seeded = set() if fixed and any(item.split == "val" for item in items) else _fill_validation(items, share)
-    split = [[key(domain.name) for domain in domains], [item.split for item in items]]
-    split += [
-        [key(name) for name in own] for own in (listing.fixed_validation, listing.fixed_targets) if fixed
-    ]
-    natural = _natural_clients(items, [domain.name for domain in domains])
-    split += [[item.client for item in items]] if natural else []
+    names = [domain.name for domain in domains]
+    origin = _complete_split(listing, items)
+    natural_clients = _natural_clients(items, names)
     spec = DataSpec(
         name=listing.name,
         title=listing.full_title,
-        domains=[domain.name for domain in domains],
+        domains=names,
         letters=[domain.letter for domain in domains],
         classes=sorted({item.label for item in items}, key=key),
         images=len(items),
         skipped=len(unreadable),
         fingerprint=json_digest([(keys[item.domain], keys[item.label], item.digest) for item in items]),
-        split=(
-            "seeded"
-            if len(seeded) == len(domains) and not fixed
-            else listing.split_origin + (" and seeded" if seeded else "")
-        ),
-        # The domains' order is in it too, because it numbers the clients and the target.
-        split_sha256=json_digest(split),
+        split=origin,
+        split_sha256=_split_digest(listing, items, names, bool(natural_clients)),
         fixed_validation=listing.fixed_validation,
         fixed_targets=listing.fixed_targets,
-        natural_clients=natural,
+        natural_clients=natural_clients,
         class_subset=listing.class_subset,
     )
-    warnings = [
-        *listing.warnings,
-        *findings.unusual_counts(None if listing.class_subset else listing.known, items),
-        *findings.domains_named_as_splits([] if fixed else spec.domains),
-        *findings.absent_classes(spec, items),
-        *findings.exact_copies(items),
-    ]
+    warnings = list(listing.warnings)
+    if listing.known and not listing.class_subset:
+        warnings += findings.unusual_counts(listing.known, items)
+    if not listing.fixed_targets:
+        warnings += findings.domains_named_as_splits(names)
+    warnings += findings.absent_classes(spec, items) + findings.exact_copies(items)
     reasons = [f"{item}: {reason}" for item, reason in unreadable]
     return Dataset(spec, items, pixels, reasons, warnings, listing.notes)
 
@@ -118,7 +106,7 @@ def with_seeded_split(dataset: Dataset, settings: Settings) -> Dataset:
     if dataset.spec.natural_clients:
         raise InputError("val_share would cut across the data's own clients. Drop it, or set clients.")
     for domain in dataset.spec.domains:
-        _cut([item for item in dataset.items if item.domain == domain], *shares)
+        _cut_into_shares([item for item in dataset.items if item.domain == domain], *shares)
     percents = "/".join(f"{100 * share:.10g}" for share in (1 - sum(shares), *shares) if share)
     split = {
         "split": f"seeded {percents}",
@@ -127,7 +115,7 @@ def with_seeded_split(dataset: Dataset, settings: Settings) -> Dataset:
     return replace(dataset, spec=dataset.spec.model_copy(update=split), notes=[])
 
 
-def _cut(items: Sequence[Item], val_share: float, test_share: float) -> None:
+def _cut_into_shares(items: Sequence[Item], val_share: float, test_share: float) -> None:
     """Give a domain's splits their sizes, rounded down but for training's. A run's seed deals them again."""
     val, test = (math.floor(round(share * len(items), 6)) for share in (val_share, test_share))
     if not val or (test_share and not test):
@@ -145,9 +133,8 @@ def prepare_for_training(
     """Prepare the images, print the warnings, and refuse data that these targets can't be scored on."""
     dataset = prepare_under(listing, settings, cache)
     if dataset.unreadable:
-        named = f"{len(dataset.unreadable)} image(s) can't be read:\n  " + first_few(
-            dataset.unreadable, 10, "\n  "
-        )
+        listed = first_few(dataset.unreadable, 10, "\n  ")
+        named = f"{len(dataset.unreadable)} image(s) can't be read:\n  {listed}"
         if not skip_unreadable:
             raise InputError(f"{named}\nReplace them, or add --skip-unreadable to go on without them.")
         log.warning(f"{named}\nThey are skipped.")
@@ -159,14 +146,33 @@ def prepare_for_training(
     return dataset
 
 
+def _complete_split(listing: Listing, items: Sequence[Item]) -> str:
+    """Hold out validation images where the data gives none. Return the split's origin, for records."""
+    if listing.fixed_targets and any(item.split == "val" for item in items):
+        return listing.split_origin  # A fixed split may validate on only some of its sources.
+    seeded = _fill_validation(items, listing.known.validation_share if listing.known else 0.1)
+    if len(seeded) == len(domains_of(listing)) and not listing.fixed_targets:
+        return "seeded"
+    return f"{listing.split_origin} and seeded" if seeded else listing.split_origin
+
+
+def _split_digest(listing: Listing, items: Sequence[Item], domains: Sequence[str], has_clients: bool) -> str:
+    """Hash all that decides an image's role. The domains' order counts, as it numbers clients and targets."""
+    parts: list[object] = [list(map(key, domains)), [item.split for item in items]]
+    if listing.fixed_targets:
+        parts += [list(map(key, listing.fixed_validation)), list(map(key, listing.fixed_targets))]
+    if has_clients:
+        parts.append([item.client for item in items])
+    return json_digest(parts)
+
+
 def _natural_clients(items: Sequence[Item], domains: Sequence[str]) -> list[tuple[int, list[int]]]:
     """Count the named clients by the domains in which they have images to train or validate on."""
     spans = defaultdict(set)
-    for client, domain in {
-        (item.client, item.domain) for item in items if item.client and item.split != "test"
-    }:
-        spans[client].add(domains.index(domain))
-    counts = Counter(tuple(sorted(places)) for places in spans.values())
+    for item in items:
+        if item.client and item.split != "test":
+            spans[item.client].add(item.domain)
+    counts = Counter(tuple(sorted(map(domains.index, span))) for span in spans.values())
     return [(counts[places], list(places)) for places in sorted(counts)]
 
 
@@ -196,9 +202,8 @@ def _fill_validation(items: Sequence[Item], share: float) -> set[str]:
 def save_for_workers(dataset: Dataset, side: int, cache: Path) -> DataFiles:
     """Write the table that `ImageTable` opens."""
     spec, items, pixels = dataset.spec, dataset.items, dataset.pixels
-    domains, labels = (
-        {name: index for index, name in enumerate(names)} for names in (spec.domains, spec.classes)
-    )
+    domains = {name: index for index, name in enumerate(spec.domains)}
+    labels = {name: index for index, name in enumerate(spec.classes)}
     rows = np.array([pixels.rows[item.digest] for item in items])
     columns: dict[str, Any] = {
         "row": rows,

@@ -11,10 +11,11 @@ from huggingface_hub.file_download import http_get
 
 from feddg_bench.data.cache import require_space, writing_to
 from feddg_bench.data.catalog import KNOWN, KnownSet
-from feddg_bench.data.images import EXTENSIONS
+from feddg_bench.data.images import has_image_extension
 from feddg_bench.data.names import folded, is_litter, key
-from feddg_bench.data.readers.folders import locate, read_tree
+from feddg_bench.data.readers.folders import read_tree
 from feddg_bench.data.readers.lists import apply_official_lists
+from feddg_bench.data.readers.locate import locate
 from feddg_bench.data.readers.parquet import read_rows
 from feddg_bench.data.remotes import REMOTES, Remote
 from feddg_bench.data.sources import data_folder
@@ -127,11 +128,7 @@ def _unpack(known: KnownSet, files: list[Path], tree: Path) -> None:
                     f" {known.title}."
                 )
             path = tree / domain.name / row.label / row.name
-            if (
-                is_litter(row.name)
-                or Path(row.name).suffix.lower() not in EXTENSIONS
-                or folded(str(path)) in taken
-            ):
+            if is_litter(row.name) or not has_image_extension(row.name) or folded(str(path)) in taken:
                 path = tree / domain.name / row.label / f"row-{shard}-{row.number}.jpg"
             taken.add(folded(str(path)))
             path.parent.mkdir(parents=True, exist_ok=True)

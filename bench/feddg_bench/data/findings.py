@@ -5,26 +5,22 @@ from collections.abc import Sequence
 
 from feddg_bench.config.settings import Settings
 from feddg_bench.data.catalog import KnownSet
-from feddg_bench.data.listing import Item
-from feddg_bench.data.names import parts_of_one, splits_among
+from feddg_bench.data.listing import LAYOUT, Item
+from feddg_bench.data.names import splits_among, splits_of_one_domain
 from feddg_bench.errors import InputError, first_few
 from feddg_bench.store.identity import DataSpec
 
 _MOST_NAMED = 12
-_LAYOUT = "A folder's layout is <domain>/<class>/<image>."
 
 
-def unusual_counts(known: KnownSet | None, items: Sequence[Item]) -> list[str]:
+def unusual_counts(known: KnownSet, items: Sequence[Item]) -> list[str]:
     """Warn if a named set's numbers of images or classes differ from the published ones."""
-    if not known:
-        return []
     counts, classes = Counter(item.domain for item in items), len({item.label for item in items})
-    odd = [
-        f"{d.name} has {counts[d.name]:,} images, not {d.counts[0]:,}"
-        for d in known.domains
-        if counts[d.name] not in d.counts
-    ]
-    odd = [] if len(items) == known.total else odd
+    odd = []
+    if len(items) != known.total:
+        for domain in known.domains:
+            if counts[domain.name] not in domain.counts:
+                odd.append(f"{domain.name} has {counts[domain.name]:,} images, not {domain.counts[0]:,}")
     if classes != known.class_count:
         odd.append(f"there are {classes} classes, not {known.class_count}")
     return [f"This copy of {known.title} differs from the published one: {'; '.join(odd)}."] if odd else []
@@ -32,7 +28,7 @@ def unusual_counts(known: KnownSet | None, items: Sequence[Item]) -> list[str]:
 
 def require_whole_domains(domains: Sequence[str]) -> None:
     """Refuse domains such as `photo_train` and `photo_test`, which would put a target among its sources."""
-    if parts := parts_of_one(domains):
+    if parts := splits_of_one_domain(domains):
         raise InputError(
             f"The domains {first_few(parts)} are named like splits of one domain, so a target would be among"
             " its own sources. Give them one name, with the split in a folder below it or in a column"
@@ -93,7 +89,7 @@ def require_classes_to_learn(
     if empty := [domain for domain in spec.domains if not present[domain]]:
         raise InputError(f"The domain {empty[0]} has no readable image.")
     if len(spec.classes) < 2:
-        raise InputError(f"{spec.title} has one class, '{spec.classes[0]}'. {_LAYOUT}")
+        raise InputError(f"{spec.title} has one class, '{spec.classes[0]}'. {LAYOUT}")
     usable = set(settings.sources or spec.domains) - set(settings.val_domains)
     for target in [*targets, *settings.val_domains, *spec.fixed_validation]:
         sources = usable - {target}
@@ -105,5 +101,5 @@ def require_classes_to_learn(
             raise InputError(
                 f"The {role} {target} shares no class with the sources' training images. It has"
                 f" {first_few(sorted(present[target]))}, and they have {first_few(learnt)}. Classes match by"
-                f" name. {_LAYOUT}"
+                f" name. {LAYOUT}"
             )

@@ -5,6 +5,8 @@ from pathlib import Path
 
 from feddg_bench.data.catalog import KnownSet
 
+LAYOUT = "A folder's layout is <domain>/<class>/<image>."
+
 
 @dataclass(slots=True)
 class Item:
@@ -49,8 +51,9 @@ class Listing:
     from_parquet: bool = False
     from_wilds: bool = False
     fixed_validation: list[str] = field(default_factory=list)
+    """The domains on which a fixed split validates."""
     fixed_targets: list[str] = field(default_factory=list)
-    """These two are the domains that a fixed split holds out."""
+    """The domains on which a fixed split tests."""
     class_subset: bool = False
 
     @property

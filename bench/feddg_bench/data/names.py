@@ -9,6 +9,7 @@ from pathlib import Path
 
 from feddg_bench.errors import InputError
 
+QUOTES = "\"'“”‘’"
 _LITTER = {
     *("__macosx", "__pycache__", "thumbs.db", "ehthumbs.db", "desktop.ini", "icon\r", "lost+found"),
     *("@eadir", "#recycle", "$recycle.bin", "system volume information", "pax_global_header"),
@@ -70,7 +71,7 @@ def words_of(name: str) -> list[str]:
     return re.findall(r"[^\W\d_]+|\d+", folded(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name)))
 
 
-def parts_of_one(names: Iterable[str]) -> list[str]:
+def splits_of_one_domain(names: Iterable[str]) -> list[str]:
     """Return names that differ in a split alone, as `photo_train`, `photo_test` and `photo` do, if any.
 
     Coloured MNIST's `train1`, `train2` and `test` differ in their numbers too.

@@ -29,8 +29,8 @@ class Shard:
     val: Tensor
 
 
-class _Seating(NamedTuple):
-    """Who gets what, before any shuffle. It decides the clients' sizes, which no seed changes."""
+class Assignment(NamedTuple):
+    """Which client gets which image, before any shuffle. No seed changes the clients' sizes."""
 
     names: list[str]
     holders: dict[str, list[np.ndarray]]
@@ -62,7 +62,8 @@ def shards_of(table: ImageTable, spec: RunSpec) -> list[Shard]:
     split = split_of(spec)
     if not spec.method.centralized:
         return partition(table, split, spec.settings, spec.seed)
-    train, val = (torch.cat([table.select(at, use) for at in split.sources.values()]) for use in _USES)
+    images = _source_images(table, split)
+    train, val = torch.cat(images["train"]), torch.cat(images["val"])
     name = spec.source or "all sources"
     _require_usable([name], np.array([len(train)]), len(val), split, "Add images to it.")
     return [Shard(name, train.sort().values, val.sort().values)]
@@ -72,56 +73,64 @@ def training_sizes(table: ImageTable, spec: RunSpec) -> list[int]:
     """Each client's number of training images, without dealing them."""
     if spec.method.centralized:
         return [len(shard.train) for shard in shards_of(table, spec)]
-    seating = _seat(table, split_of(spec), spec.settings)
-    return np.bincount(np.concatenate(seating.holders["train"])).tolist()
+    assignment = _assign(table, split_of(spec), spec.settings)
+    return np.bincount(np.concatenate(assignment.holders["train"])).tolist()
 
 
 def check_partition(table: ImageTable, split: Split, settings: Settings) -> None:
     """Refuse a partition that can't be trained on, whatever the seed."""
-    _seat(table, split, settings)
+    _assign(table, split, settings)
 
 
 def partition(table: ImageTable, split: Split, settings: Settings, seed: int) -> list[Shard]:
     """Deal the source images to clients."""
-    names, holders, _ = _seat(table, split, settings)
-    images = {use: [table.select(domain, use) for domain in split.sources.values()] for use in _USES}
-    for use in _USES if table.client_names is None else ():
-        images[use] = [
-            own[torch.randperm(len(own), generator=streams.generator(seed, "partition", key(name), use))]
-            for name, own in zip(split.sources, images[use], strict=True)
-        ]
+    names, holders, _ = _assign(table, split, settings)
+    images = _source_images(table, split)
+    if table.client_names is None:  # Clients that the data names keep their own images.
+        for use in _USES:
+            images[use] = [
+                own[torch.randperm(len(own), generator=streams.generator(seed, "partition", key(name), use))]
+                for name, own in zip(split.sources, images[use], strict=True)
+            ]
     if settings.label_skew:
-        holders = _skewed(table, images, holders, len(names), settings.label_skew, seed)
-    train, val = (_hands(torch.cat(images[use]), np.concatenate(holders[use]), len(names)) for use in _USES)
+        holders = _skew_labels(table, images, holders, len(names), settings.label_skew, seed)
+    train, val = (
+        _indices_by_client(torch.cat(images[use]), np.concatenate(holders[use]), len(names)) for use in _USES
+    )
     return [Shard(*fields) for fields in zip(names, train, val, strict=True)]
 
 
-def _hands(images: Tensor, holders: np.ndarray, clients: int) -> Sequence[Tensor]:
+def _source_images(table: ImageTable, split: Split) -> dict[str, list[Tensor]]:
+    """Return the images' indices, by use and then by source domain."""
+    return {use: [table.select(domain, use) for domain in split.sources.values()] for use in _USES}
+
+
+def _indices_by_client(images: Tensor, holders: np.ndarray, clients: int) -> Sequence[Tensor]:
     order = torch.from_numpy(np.lexsort((images.numpy(), holders)))
     return images[order].split(np.bincount(holders, minlength=clients).tolist())
 
 
-def _seat(table: ImageTable, split: Split, settings: Settings) -> _Seating:
-    images = {use: [table.select(domain, use) for domain in split.sources.values()] for use in _USES}
+def _assign(table: ImageTable, split: Split, settings: Settings) -> Assignment:
+    images = _source_images(table, split)
     sizes = {use: list(map(len, images[use])) for use in _USES}
     if table.client_names is not None:
-        seating = _as_named(table, images)
+        assignment = _as_named(table, images)
     elif settings.clients:
-        seating = _by_total(list(split.sources), sizes, settings.clients, settings.domain_mix)
+        assignment = _by_total(list(split.sources), sizes, settings.clients, settings.domain_mix)
     else:
-        seating = _by_domain(list(split.sources), sizes, settings)
-    clients = check_client_count(len(seating.names), settings)
-    training = np.bincount(np.concatenate(seating.holders["train"]), minlength=clients)
-    _require_usable(seating.names, training, sum(sizes["val"]), split, seating.remedy)
-    if settings.label_skew and all(len(np.unique(own)) < 2 for own in seating.holders["train"]):
+        assignment = _by_domain(list(split.sources), sizes, settings)
+    clients = check_client_count(len(assignment.names), settings)
+    training = np.bincount(np.concatenate(assignment.holders["train"]), minlength=clients)
+    _require_usable(assignment.names, training, sum(sizes["val"]), split, assignment.remedy)
+    if settings.label_skew and all(len(np.unique(own)) < 2 for own in assignment.holders["train"]):
         raise InputError(
             "label_skew shares a domain's classes among its clients, and each domain has only one. Raise"
             " clients, clients_per_domain or domain_mix."
         )
-    return seating
+    return assignment
 
 
-def _by_domain(domains: Sequence[str], sizes: dict[str, list[int]], settings: Settings) -> _Seating:
+def _by_domain(domains: Sequence[str], sizes: dict[str, list[int]], settings: Settings) -> Assignment:
     """A share `domain_mix` of each domain goes evenly to all clients, and the rest to the domain's own."""
     each, clients = settings.clients_per_domain, count_clients(len(domains), settings)
     holders: dict[str, list[np.ndarray]] = {use: [] for use in _USES}
@@ -130,15 +139,18 @@ def _by_domain(domains: Sequence[str], sizes: dict[str, list[int]], settings: Se
         for position, size in enumerate(sizes[use]):
             mixed, turns = round(settings.domain_mix * size), np.arange(size)
             # Each domain goes on where the last stopped, so the remainders even out.
-            to_all, to_own = (dealt + turns[:mixed]) % clients, position * each + turns[: size - mixed] % each
+            to_all = (dealt + turns[:mixed]) % clients
+            to_own = position * each + turns[: size - mixed] % each
             holders[use].append(np.concatenate([to_all, to_own]))
             dealt += mixed
-    names = [name if each == 1 else f"{name}/{turn}" for name in domains for turn in range(each)]
-    few = "Add images to that domain, remove it, or set clients so that small domains share a client."
-    return _Seating(names, holders, "Lower clients_per_domain." if each > 1 else few)
+    names = [name for domain in domains for name in _client_names(domain, each)]
+    if each > 1:
+        return Assignment(names, holders, "Lower clients_per_domain.")
+    remedy = "Add images to that domain, remove it, or set clients so that small domains share a client."
+    return Assignment(names, holders, remedy)
 
 
-def _by_total(domains: Sequence[str], sizes: dict[str, list[int]], clients: int, mix: float) -> _Seating:
+def _by_total(domains: Sequence[str], sizes: dict[str, list[int]], clients: int, mix: float) -> Assignment:
     """The training images go by the ICLR 2024 benchmark's rule, and the validation images follow them."""
     trained = {name: size for name, size in zip(domains, sizes["train"], strict=True) if size}
     owners = dict(zip(trained, quotas.owners_of_domains(list(trained.values()), clients), strict=True))
@@ -149,15 +161,18 @@ def _by_total(domains: Sequence[str], sizes: dict[str, list[int]], clients: int,
         train, val = (quotas.mixed_shares(sizes[use][place], own, clients, mix) for use in _USES)
         holders["train"].append(everyone.repeat(quotas.rounded_down(train)))
         holders["val"].append(everyone.repeat(quotas.rounded_evenly(val, place)))
-    names = [f"client {index}" for index in range(clients)]
-    if clients >= len(owners):
-        names = [
-            d if len(own) == 1 else f"{d}/{turn}" for d, own in owners.items() for turn in range(len(own))
-        ]
-    return _Seating(names, holders, "Lower clients.")
+    if clients < len(owners):
+        names = [f"client {index}" for index in range(clients)]
+    else:
+        names = [name for domain, own in owners.items() for name in _client_names(domain, len(own))]
+    return Assignment(names, holders, "Lower clients.")
 
 
-def _as_named(table: ImageTable, images: dict[str, list[Tensor]]) -> _Seating:
+def _client_names(domain: str, count: int) -> list[str]:
+    return [domain] if count == 1 else [f"{domain}/{number}" for number in range(count)]
+
+
+def _as_named(table: ImageTable, images: dict[str, list[Tensor]]) -> Assignment:
     """Each image stays with the client that the data names."""
     assert table.client_names is not None
     given = {use: [table.columns["client"][own.numpy()] for own in images[use]] for use in _USES}
@@ -166,10 +181,10 @@ def _as_named(table: ImageTable, images: dict[str, list[Tensor]]) -> _Seating:
     if "" in names:
         raise InputError("Some source images have no client. Fill the column client, or remove it.")
     holders = {use: [present.searchsorted(own) for own in given[use]] for use in _USES}
-    return _Seating(names, holders, "Merge it with another in the column client, or set clients.")
+    return Assignment(names, holders, "Merge it with another in the column client, or set clients.")
 
 
-def _skewed(
+def _skew_labels(
     table: ImageTable,
     images: dict[str, list[Tensor]],
     holders: dict[str, list[np.ndarray]],
@@ -177,22 +192,21 @@ def _skewed(
     alpha: float,
     seed: int,
 ) -> dict[str, list[np.ndarray]]:
-    """Seat the images again, so that each client has its own class shares and as many images as before."""
+    """Assign the images again, so that each client has its own class shares and as many images as before."""
     random = np.random.RandomState(streams.generator(seed, "label skew").initial_seed())
     classes = table.classes
     logits = quotas.dirichlet_logits(alpha, (clients, classes), random)
     skewed: dict[str, list[np.ndarray]] = {use: [] for use in _USES}
     for use in _USES:
         held = np.zeros((clients, classes), int)
-        for own, seats in zip(images[use], holders[use], strict=True):
-            own_labels = table.labels[own].numpy()
-            sizes, stock = np.bincount(seats, minlength=clients), np.bincount(own_labels, minlength=classes)
+        for own, before in zip(images[use], holders[use], strict=True):
+            labels = table.labels[own].numpy()
+            sizes, stock = np.bincount(before, minlength=clients), np.bincount(labels, minlength=classes)
             counts = quotas.fill_by_class(sizes, stock, logits, random)
-            seated = np.empty_like(seats)
-            seated[own_labels.argsort(kind="stable")] = np.tile(np.arange(clients), classes).repeat(
-                counts.T.ravel()
-            )
-            skewed[use].append(seated)
+            holders_in_class_order = np.tile(np.arange(clients), classes).repeat(counts.T.ravel())
+            after = np.empty_like(before)
+            after[labels.argsort(kind="stable")] = holders_in_class_order
+            skewed[use].append(after)
             held += counts
         logits = np.log(held + 1e-6)  # A client validates on the classes that it trains on, while they last.
     return skewed

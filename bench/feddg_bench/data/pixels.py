@@ -44,7 +44,9 @@ class Pixels:
 def cached_pixels(items: Sequence[Item], side: int, cache: Path, cropped: bool = False) -> Pixels:
     """Return the items' pixels, which are decoded unless the cache holds them undamaged."""
     paths = dict(sorted((item.digest, item.path) for item in items))
-    name = f"{json_digest([_DECODER_VERSION, list(paths)])[:24]}-{side}{'-cropped' * cropped}"
+    name = f"{json_digest([_DECODER_VERSION, list(paths)])[:24]}-{side}"
+    if cropped:
+        name += "-cropped"
     file = cache / "pixels" / f"{name}.u8"
     note_file, row_bytes = file.with_suffix(".note"), side * side * 3
     file.parent.mkdir(parents=True, exist_ok=True)
@@ -56,16 +58,17 @@ def cached_pixels(items: Sequence[Item], side: int, cache: Path, cropped: bool =
             if note:
                 log.warning(f"The cached images in '{file}' are damaged, and are made again.")
             file.unlink()
-        keep = file.exists() or _disk_can_spare(len(paths) * row_bytes, cache)
-        if note is None or keep != file.exists():
+        use_file = file.exists() or _disk_can_spare(len(paths) * row_bytes, cache)
+        if note is None or (use_file and not file.exists()):
             log.info(f"Decoding {len(paths):,} images at {side} pixels, once.")
-            note = _decode_all(paths, side, cropped, file if keep else None)
-        current = stamp(str(file)) if keep else []
+            note = _decode_all(paths, side, cropped, file if use_file else None)
+        current = stamp(str(file)) if use_file else []
         if note.get("stamp") != current:
             write_note(note_file, note | {"stamp": current})
     rows = {digest: row for row, digest in enumerate(paths)}
     checksums = np.array(note["checksums"], np.uint32)
-    return Pixels(file if keep else None, rows, np.array(note["shapes"]), checksums, note["errors"], cropped)
+    shapes = np.array(note["shapes"])
+    return Pixels(file if use_file else None, rows, shapes, checksums, note["errors"], cropped)
 
 
 def _is_intact(file: Path, note: dict[str, Any], row_bytes: int) -> bool:

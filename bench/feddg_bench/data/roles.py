@@ -63,9 +63,11 @@ def choose_roles(
         raise InputError("Every domain is a source or a validation domain, so none is left as the target.")
     if len(free) < 2 and not (sources or settings.fixed_split):
         raise InputError(f"With {free[0]} as the target, no source is left. Name fewer validation domains.")
-    ordered = {"sources": sources, "val_domains": validation}
-    update = {setting: tuple(name for name in names if name in own) for setting, own in ordered.items()}
-    return settings.model_copy(update=update), targets
+    in_order = {
+        "sources": tuple(sorted(sources, key=names.index)),
+        "val_domains": tuple(sorted(validation, key=names.index)),
+    }
+    return settings.model_copy(update=in_order), targets
 
 
 def has_fixed_split(listing: Listing) -> bool:
@@ -113,17 +115,17 @@ def apply_fixed_split(listing: Listing) -> None:
             item.domain, item.split = names[item.split], "test"
         else:
             item.split = IN_DOMAIN_SPLITS.get(item.split or "", item.split)
-    listing.fixed_validation, listing.fixed_targets = (
-        [names["val"]] if "val" in names else [],
-        [names["test"]],
-    )
+    if "val" in names:
+        listing.fixed_validation = [names["val"]]
+    listing.fixed_targets = [names["test"]]
     listing.split_origin = "fixed"
 
 
 def set_aside_clients(listing: Listing, settings: Settings) -> None:
     """Let settings that deal images to clients take the place of the clients that the data names."""
     dealing = [name for name in ("clients", "label_skew", "domain_mix") if getattr(settings, name)]
-    dealing += ["clients_per_domain"] * (settings.clients_per_domain > 1)
+    if settings.clients_per_domain > 1:
+        dealing.append("clients_per_domain")
     if dealing and any(item.client for item in listing.items):
         listing.warnings.append(f"The column client is not used, because {dealing[0]} deals the images anew.")
         for item in listing.items:

@@ -8,11 +8,12 @@ from pathlib import Path
 
 from feddg_bench.data.catalog import KNOWN, KnownSet, recognise
 from feddg_bench.data.findings import require_whole_domains
-from feddg_bench.data.listing import Listing
+from feddg_bench.data.listing import LAYOUT, Listing
 from feddg_bench.data.names import key, subfolders
 from feddg_bench.data.readers.digits import digits_folder
-from feddg_bench.data.readers.folders import locate, locate_part, read_tree
+from feddg_bench.data.readers.folders import read_tree
 from feddg_bench.data.readers.lists import apply_official_lists
+from feddg_bench.data.readers.locate import locate, locate_part
 from feddg_bench.data.readers.manifest import read_manifest
 from feddg_bench.data.readers.unused_lists import warn_of_unused_lists
 from feddg_bench.data.readers.wilds import METADATA, WILDS, find_wilds, locate_wilds, read_wilds
@@ -57,13 +58,13 @@ def list_images(
         only = f", '{domains[0]}'" if domains else ""
         raise InputError(
             f"'{listing.location}' has images in {len(domains)} domain(s){only}, and leaving one out takes"
-            " two. A folder's layout is <domain>/<class>/<image>."
+            f" two. {LAYOUT}"
         )
     if not fixed_split:  # A fixed split states each domain's role.
         require_whole_domains(domains)
-    used_lists = (
-        _adopt(listing, known.limited_to(domains) if known.domains_optional else known) if known else []
-    )
+    if known and known.domains_optional:
+        known = known.limited_to(domains)
+    used_lists = _apply_known_set(listing, known) if known else []
     if listing.location.is_dir():
         warn_of_unused_lists(listing, used_lists)
     if classes:
@@ -73,7 +74,7 @@ def list_images(
     return listing
 
 
-def _adopt(listing: Listing, known: KnownSet) -> list[Path]:
+def _apply_known_set(listing: Listing, known: KnownSet) -> list[Path]:
     """Give a listing the name and the split of a named set. Return the list files that were read."""
     listing.name, listing.known = known.name, known
     if listing.from_folders and any(item.split for item in listing.items):
@@ -91,34 +92,40 @@ def _adopt(listing: Listing, known: KnownSet) -> list[Path]:
     return used
 
 
+def _search_starts(spelt: str, data: Path | None) -> list[Path]:
+    """Return where to look for a named set: the data folder, and without `--data` also ./NAME."""
+    return [data_folder(data)] if data else [data_folder(None), Path(spelt).absolute()]
+
+
 def _read_named_wilds(name: str, spelt: str, data: Path | None) -> Listing:
-    folder = data_folder(data)
-    for start in [folder] if data else [folder, Path(spelt).absolute()]:
+    for start in _search_starts(spelt, data):
         if metadata := locate_wilds(name, start):
             return read_wilds(WILDS[name], metadata)
+    folder = data_folder(data)
     raise InputError(
         f"{WILDS[name].title} is not in '{folder}'. Point --data at the folder with its {METADATA}."
     )
 
 
 def _read_named(known: KnownSet, spelt: str, data: Path | None, cache: Path) -> Listing:
-    folder = data_folder(data)
-    for start in [folder] if data else [folder, Path(spelt).absolute()]:
+    for start in _search_starts(spelt, data):
         if start.is_dir() and (root := locate(known, start) or locate_part(known, start)):
             return read_tree(root, known)
-    for start in [folder, *subfolders(folder)] if folder.is_dir() else []:
-        listing = _read_parquet(start, cache) if start == folder or key(start.name) == known.name else None
-        if listing and all(known.domain(item.domain) for item in listing.items):
-            listing.known = known
-            return listing
-    problem = (
-        f"{known.title} is not in '{folder}'." if folder.exists() else str(missing("data folder", folder))
-    )
-    remedy = "Point --data at your copy"
-    if known.name in REMOTES:
-        where = f" --data {shlex.quote(str(data))}" if data else ""
-        remedy += f", or fetch it with: bench data download {known.name}{where}"
-    raise InputError(f"{problem} {remedy}" + ("" if known.name in REMOTES else "."))
+    folder = data_folder(data)
+    if folder.is_dir():
+        namesakes = [child for child in subfolders(folder) if key(child.name) == known.name]
+        for start in [folder, *namesakes]:
+            listing = _read_parquet(start, cache)
+            if listing and all(known.domain(item.domain) for item in listing.items):
+                listing.known = known
+                return listing
+    problem = f"{known.title} is not in '{folder}'." if folder.exists() else missing("data folder", folder)
+    if known.name not in REMOTES:
+        raise InputError(f"{problem} Point --data at your copy.")
+    command = f"bench data download {known.name}"
+    if data:
+        command += f" --data {shlex.quote(str(data))}"
+    raise InputError(f"{problem} Point --data at your copy, or fetch it with: {command}")
 
 
 def _find_path(dataset: str, data: Path | None) -> Path:
@@ -147,27 +154,33 @@ def _read_path(path: Path, data: Path | None, cache: Path) -> Listing:
             raise InputError(
                 f"'{path}' is not a folder, a CSV or TSV manifest, or a Parquet file. Unpack or convert it."
             )
-        return read_manifest(
-            path, data.absolute() if data and not path.is_relative_to(data.absolute()) else path.parent
-        )
-    known = next((k for k in KNOWN.values() if key(path.name) in map(key, (k.name, *k.folders))), None)
+        if data and not path.is_relative_to(data.absolute()):
+            return read_manifest(path, data.absolute())
+        return read_manifest(path, path.parent)
+    known = next((k for k in KNOWN.values() if key(path.name) in k.folder_keys), None)
     if known and (root := locate(known, path)):
         return read_tree(root, known)
     listing = read_tree(path)
-    present = {known.domain(name) for name in {item.domain for item in listing.items}} if known else set()
-    if known and present - {None} and (absent := [d.name for d in known.domains if d not in present]):
-        as_named = shlex.join(["--dataset", known.name, "--data", str(path)])
-        listing.warnings.append(
-            f"'{path}' lacks {known.title}'s {first_few(absent)}, so it is read as a set of your own."
-            + (f" For {known.title}'s own split, use {as_named}." if known.domains_optional else "")
-        )
+    if known:
+        _warn_of_absent_domains(listing, known, path)
     return listing
+
+
+def _warn_of_absent_domains(listing: Listing, known: KnownSet, path: Path) -> None:
+    """Say why a folder with a named set's name and some of its domains isn't read as that set."""
+    absent = known.absent_from({item.domain for item in listing.items})
+    if 0 < len(absent) < len(known.domains):
+        warning = f"'{path}' lacks {known.title}'s {first_few(absent)}, so it is read as a set of your own."
+        if known.domains_optional:
+            as_named = shlex.join(["--dataset", known.name, "--data", str(path)])
+            warning += f" For {known.title}'s own split, use {as_named}."
+        listing.warnings.append(warning)
 
 
 def _read_parquet(path: Path, cache: Path) -> Listing | None:
     from feddg_bench.data.readers.parquet import find_parquet, read_parquet
 
-    files = find_parquet(path) if path.is_dir() else [path] if path.suffix.lower() == ".parquet" else []
+    files = find_parquet(path)
     return read_parquet(path, files, cache) if files else None
 
 

@@ -26,7 +26,9 @@ def split_of(spec: RunSpec) -> Split:
 def federations(data: DataSpec, settings: Settings, targets: Sequence[str]) -> Iterator[Split]:
     """The split of each federation that these targets need: one for all of them if the sources are fixed."""
     validation = [*settings.val_domains, *data.fixed_validation]
-    for scored in [targets] if settings.sources or settings.fixed_split else [[target] for target in targets]:
+    has_fixed_sources = settings.sources or settings.fixed_split
+    target_groups = [targets] if has_fixed_sources else [[target] for target in targets]
+    for scored in target_groups:
         held_out = {*scored, *validation}
         sources = settings.sources or [domain for domain in data.domains if domain not in held_out]
         yield _indexed(data, sources, scored, validation)

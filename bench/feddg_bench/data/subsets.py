@@ -14,7 +14,7 @@ def keep_classes(listing: Listing, wanted: Sequence[str]) -> None:
     """Keep the images of these classes. A single name is that of a file of classes, or of a named subset."""
     present = {key(label): label for label in sorted({item.label for item in listing.items})}
     kept = set()
-    for name in rejoin(_spelt_out(listing, wanted), present.values()):
+    for name in rejoin(_class_names(listing, wanted), present.values()):
         if key(name) not in present:
             raise unknown("class", name, present.values())
         kept.add(present[key(name)])
@@ -26,18 +26,15 @@ def keep_classes(listing: Listing, wanted: Sequence[str]) -> None:
         listing.class_subset = True
 
 
-def _spelt_out(listing: Listing, wanted: Sequence[str]) -> Sequence[str]:
+def _class_names(listing: Listing, wanted: Sequence[str]) -> Sequence[str]:
     if len(wanted) > 1:
         return wanted
-    subsets, file = listing.known.subsets if listing.known else {}, Path(wanted[0]).expanduser()
-    if key(wanted[0]) in subsets:
-        return subsets[key(wanted[0])]
+    if listing.known and key(wanted[0]) in listing.known.subsets:
+        return listing.known.subsets[key(wanted[0])]
+    file = Path(wanted[0]).expanduser()
     if file.is_file():
-        lines = [
-            line
-            for line in read_text(file, max_line_length=10_000).split("\n")
-            if not line.lstrip().startswith("#")
-        ]
+        lines = read_text(file, max_line_length=10_000).split("\n")
+        lines = [line for line in lines if not line.lstrip().startswith("#")]
         return [name for line in lines for name in names(line.replace("\t", ",").replace(";", ","))]
     if file.suffix or len(file.parts) > 1:
         raise missing("file of classes", file)

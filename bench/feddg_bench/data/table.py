@@ -74,7 +74,8 @@ class ImageTable:
         """Return the indices of a domain's images, or of those in one of its splits."""
         if (domain, split) not in self._selections:
             chosen = np.flatnonzero((self.columns["domain"] == domain) & ~self._left_out)
-            chosen = chosen[self.columns["split"][chosen] == split.encode()] if split else chosen
+            if split:
+                chosen = chosen[self.columns["split"][chosen] == split.encode()]
             self._selections[domain, split] = torch.from_numpy(chosen)
         return self._selections[domain, split]
 
@@ -84,7 +85,7 @@ class ImageTable:
         self._selections.clear()
 
     def shuffle_split(self, seed: int) -> None:
-        """Deal each domain's places in the splits to its images afresh. Their sizes stay as they are."""
+        """Shuffle which of each domain's images are in which split. The splits keep their sizes."""
         splits = self.columns["split"]
         for domain in np.unique(self.columns["domain"]).tolist():
             own = self.select(domain).numpy()
@@ -94,11 +95,10 @@ class ImageTable:
 
     def load(self, batches: Iterable[Tensor]) -> Iterator[Tensor]:
         """Yield float images in [0, 1] for each batch of indices."""
-        quick = self._on_device is not None or (self._mapped is not None and self.device.type == "cpu")
-        for pixels in map(self._read, batches) if quick else self._prefetch(batches):
-            on_device = pixels.to(
-                self.device, non_blocking=pixels.is_pinned() if self.device.type == "cuda" else False
-            )
+        is_at_hand = self._on_device is not None or (self._mapped is not None and self.device.type == "cpu")
+        loaded = map(self._read, batches) if is_at_hand else self._prefetch(batches)
+        for pixels in loaded:
+            on_device = pixels.to(self.device, non_blocking=self.device.type == "cuda" and pixels.is_pinned())
             yield on_device.permute(0, 3, 1, 2).contiguous().float().div_(255)
 
     def _map_cache(self) -> np.ndarray | None:

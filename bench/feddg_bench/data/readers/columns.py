@@ -4,6 +4,7 @@ import difflib
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from pathlib import Path
 
 from feddg_bench.data.images import has_image_extension
@@ -18,7 +19,7 @@ EMPTY = ("", "n/a", "<na>", "nan", "null")
 # By their form, because spreadsheets translate them: #VALUE! is #WERT! in German, and #N/A is #NV.
 _SPREADSHEET_ERROR = re.compile(r"#\S+[!?]|#\w/\w|#NV|#GETTING_DATA|#{3,}|Err:\d{3}", re.IGNORECASE)
 _WORDS_FOR_SPLIT = ("split", "subset", "set", "fold", "kfold", "partition", "phase", "usage", *SPLITS)
-_WORDS_FOR_US = (
+_WORDS_FOR_OTHER_INPUT = (
     *("path", "domain", "label", "class", "category", "target", "client", "weight"),
     *("exclude", "ignore", "skip", "include", "keep", "use"),
 )
@@ -46,7 +47,7 @@ def find_split_column(path: Path, columns: Values) -> str | None:
 
 def parse_split(value: str, column: str, place: str) -> str:
     """Return train, val, test, id_val or id_test for a cell of the split column."""
-    if split := split_named(value) or next((s for s in IN_DOMAIN_SPLITS if key(s) == key(value)), None):
+    if split := _split_in_cell(value):
         return split
     raise InputError(
         f"{place}: the split '{value}' in the column '{column}' is not train, val or test, nor WILDS's"
@@ -54,13 +55,20 @@ def parse_split(value: str, column: str, place: str) -> str:
     )
 
 
+@lru_cache  # A few values fill hundreds of thousands of rows.
+def _split_in_cell(value: str) -> str | None:
+    return split_named(value) or next((s for s in IN_DOMAIN_SPLITS if key(s) == key(value)), None)
+
+
 def report_columns(listing: Listing, columns: Values, split_column: str | None) -> None:
-    """Name each column that isn't used: in a warning if it looks as if it were meant for us."""
-    where, notes, warnings = listing.location.name, [], []
+    """Name each column that isn't used: in a warning if it looks meant for the benchmark."""
+    where, notes, warnings = listing.location.name, listing.notes, listing.warnings
     if split_column and key(split_column) != "split":
         notes.append(f"{where}: the column '{split_column}' gives the split.")
     harmless = []
-    for name in (name for name in columns if name != split_column):
+    for name in columns:
+        if name == split_column:
+            continue
         if _resembles(name, _WORDS_FOR_SPLIT) or _count_splits(columns[name]):
             outcome = (
                 f"The split comes from '{split_column}'."
@@ -68,7 +76,7 @@ def report_columns(listing: Listing, columns: Values, split_column: str | None) 
                 else "Any image may be trained on. To give a split, fill a column 'split'."
             )
             warnings.append(f"{where}: the column '{name}' looks like a split, but is not used. {outcome}")
-        elif _resembles(name, _WORDS_FOR_US):
+        elif _resembles(name, _WORDS_FOR_OTHER_INPUT):
             warnings.append(
                 f"{where}: the column '{name}' is not used. Only the image, its domain, its label and its"
                 " split are read."
@@ -77,8 +85,6 @@ def report_columns(listing: Listing, columns: Values, split_column: str | None) 
             harmless.append(name)
     if harmless:
         notes.append(f"{where}: these columns are not used: {first_few(harmless, 10)}.")
-    listing.notes += notes
-    listing.warnings += warnings
 
 
 def _count_splits(values: Counter[str]) -> int:

@@ -1,14 +1,14 @@
-"""Reading `<domain>/<class>/<image>` trees, and finding the named sets in their many layouts."""
+"""Reading `<domain>/<class>/<image>` trees."""
 
 import os
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from feddg_bench.data.catalog import KnownSet
 from feddg_bench.data.images import has_image_extension
-from feddg_bench.data.listing import Item, Listing
-from feddg_bench.data.names import SPLITS, entries, is_list_folder, key, splits_among, subfolders
+from feddg_bench.data.listing import LAYOUT, Item, Listing
+from feddg_bench.data.names import SPLITS, entries, key, splits_among, subfolders
 from feddg_bench.data.readers.masks import refuse_masks
 from feddg_bench.data.readers.tree import MAX_DEPTH, Folder, scan
 from feddg_bench.errors import InputError, first_few
@@ -16,50 +16,6 @@ from feddg_bench.errors import InputError, first_few
 _IMAGE_FOLDERS = ("images", "imgs", "rawimages", "jpegimages")
 _WRAPPERS = (*_IMAGE_FOLDERS, "data", "dataset")
 _UNIONS_OF_SPLITS = ("full", "all", "trainval")
-_LAYOUT = "The layout is <domain>/<class>/<image>."
-
-
-def locate(known: KnownSet, start: Path) -> Path | None:
-    """Return the folder, at or under `start`, that holds all of the set's domains."""
-    for level in _places(known, start):
-        whole = [folder for folder in level if not _absent_domains(known, folder)]
-        if len({folder.resolve() for folder in whole}) > 1:
-            raise InputError(
-                f"There are several copies of {known.title}: {first_few(whole)}. Point --data at one."
-            )
-        if whole:
-            return whole[0]
-    return None
-
-
-def locate_part(known: KnownSet, start: Path) -> Path | None:
-    """Return a folder that holds some of the set's domains, or refuse it if the set needs them all."""
-    for folder in (folder for level in _places(known, start) for folder in level):
-        absent = _absent_domains(known, folder)
-        present = len(known.domains) - len(absent)
-        candidates = [child for child in subfolders(folder) if not is_list_folder(child.name)]
-        if known.domains_optional and present >= 2 and 2 * present > len(candidates):
-            return folder
-        if present >= len(absent):
-            raise InputError(
-                f"'{folder}' looks like {known.title}, but has no folder for {first_few(absent)}. To use it"
-                " as a set of your own, give its path as --dataset."
-            )
-    return None
-
-
-def _places(known: KnownSet, start: Path) -> Iterator[list[Path]]:
-    """Yield the folders where the set's domains could be, level by level."""
-    names = {key(name) for name in (known.name, *known.folders, "images", "raw_images", "data")}
-    level = [start]
-    for _ in range(5):
-        yield level
-        level = [child for folder in level for child in subfolders(folder) if key(child.name) in names]
-
-
-def _absent_domains(known: KnownSet, folder: Path) -> list[str]:
-    present = {known.domain(child.name) for child in subfolders(folder)}
-    return sorted(domain.name for domain in known.domains if domain not in present)
 
 
 def read_tree(root: Path, known: KnownSet | None = None) -> Listing:
@@ -75,13 +31,15 @@ def read_tree(root: Path, known: KnownSet | None = None) -> Listing:
 
 def _has_images(folder: Path, depth: int = MAX_DEPTH) -> bool:
     """Tell whether an image lies under a folder, without scanning further than the first."""
-    found = entries(folder) if depth and os.access(folder, os.R_OK) else []
-    return any(
-        _has_images(Path(e.path), depth - 1)
-        if e.is_dir(follow_symlinks=False)
-        else has_image_extension(e.name)
-        for e in found
-    )
+    if not depth or not os.access(folder, os.R_OK):
+        return False
+    for entry in entries(folder):
+        if entry.is_dir(follow_symlinks=False):
+            if _has_images(Path(entry.path), depth - 1):
+                return True
+        elif has_image_extension(entry.name):
+            return True
+    return False
 
 
 class _TreeReader:
@@ -122,7 +80,7 @@ class _TreeReader:
     def _read_level(self, folder: Folder, domain: str, split: str | None) -> None:
         """Read a domain's folder, or one between it and its classes."""
         if loose := [path for path in folder.images if has_image_extension(path)]:
-            raise InputError(f"'{loose[0]}' is in no class folder. {_LAYOUT}")
+            raise InputError(f"'{loose[0]}' is in no class folder. {LAYOUT}")
         self.ignored += folder.images
         self.imageless += [child.path for child in folder.imageless]
         children = _distinct(folder.children, None)
@@ -134,7 +92,7 @@ class _TreeReader:
             self.passed_over["wrappers around the classes"].append(children[0].path)
             self._read_level(children[0], domain, split)
         else:
-            _check_classes(folder)
+            _require_class_level(folder)
             for child in children:
                 self._read_class(child, domain, child.name, split)
 
@@ -175,7 +133,7 @@ class _TreeReader:
             self.listing.notes.append(f"These folders are read as {role}: {shown}.")
 
 
-def _check_classes(folder: Folder) -> None:
+def _require_class_level(folder: Folder) -> None:
     """Refuse folders that would be the classes, but look like a level above them."""
     names = [child.name for child in folder.children]
     nested = [child for child in folder.children if not child.images]
@@ -184,7 +142,7 @@ def _check_classes(folder: Folder) -> None:
     if len(set(splits.values())) > 1 or beside_images:
         raise InputError(
             f"'{folder.path}' has the folders {first_few(names)}, which are neither all splits nor all"
-            f" classes. Move away those that aren't part of the set. {_LAYOUT}"
+            f" classes. Move away those that aren't part of the set. {LAYOUT}"
         )
     # A split's or a wrapper's name, or much the same folders in most, may hide the real classes.
     suspects = [child for child in nested if child.name in splits or key(child.name) in _WRAPPERS]
@@ -196,7 +154,7 @@ def _check_classes(folder: Folder) -> None:
         if len(below := sorted(_names_below(suspect))) > 1:
             raise InputError(
                 f"In '{folder.path}', the classes could be {first_few(names)}, or the folders in"
-                f" {suspect.name}: {first_few(below)}. {_LAYOUT} If the first are the domains, give"
+                f" {suspect.name}: {first_few(below)}. {LAYOUT} If the first are the domains, give"
                 f" '{folder.path}' as the data set. Otherwise remove a level, or list the images in a"
                 " manifest."
             )

@@ -17,7 +17,7 @@ MAX_LIST_LINE_LENGTH = 4096
 _LINE = re.compile(
     r"""["']?+(?P<path>.*[^\s,;|"'])["']?+[\s,;|]++["']?+(?P<label>\d{1,9}+)(\.0)?["']?[,;]*+"""
 )
-_SHARE_LISTED_BY_A_RIVAL = 0.9
+_SUBSET_BELOW_SHARE = 0.9
 
 Lists = dict[tuple[str, str], Path]
 """One folder's list files, by domain and split."""
@@ -36,7 +36,7 @@ class Line(NamedTuple):
         return f"{self.file}, line {self.number}"
 
 
-class _Reading(NamedTuple):
+class _ListedSplit(NamedTuple):
     """What one folder's lists say of the images."""
 
     files: Lists
@@ -74,7 +74,7 @@ def apply_official_lists(listing: Listing, known: KnownSet) -> list[Path]:
         if whole:
             # Lists that have every domain of the published set go before those made for a part of it.
             published = [files for files in whole if not _lists_in(_folder(files), KNOWN[known.name])[1]]
-            readings = _fullest([_read_splits(files, listing.items) for files in published or whole])
+            readings = _without_subsets([_read_splits(files, listing.items) for files in published or whole])
             _apply(readings[0], listing)
             listing.split_origin = "official" if published else "listed"
             return [file for reading in readings for file in reading.files.values()]
@@ -90,8 +90,10 @@ def apply_official_lists(listing: Listing, known: KnownSet) -> list[Path]:
 def search_bases(listing: Listing) -> list[Path]:
     """Return the folders in which a set's lists, or their folder, may lie. The nearest comes first."""
     root, known = listing.location, listing.known
-    own_names = {key(name) for name in (known.name, *known.folders)} if known else set()
-    return [root, root.parent, *([root.parent.parent] if key(root.parent.name) in own_names else [])]
+    bases = [root, root.parent]
+    if known and key(root.parent.name) in known.folder_keys:
+        bases.append(root.parent.parent)
+    return bases
 
 
 def list_folders(base: Path) -> list[Path]:
@@ -123,19 +125,19 @@ def _is_for_fewer_domains(files: Lists, known: KnownSet) -> bool:
     return known.domains_optional and all((domain, s) in files for domain, _ in files for s in known.lists)
 
 
-def _fullest(readings: Sequence[_Reading]) -> list[_Reading]:
-    """Pass over the lists of a subset. Those that remain must agree."""
+def _without_subsets(readings: Sequence[_ListedSplit]) -> list[_ListedSplit]:
+    """Drop the lists that name only a subset of the images. Those that remain must agree."""
     most = max(len(reading.splits) for reading in readings)
-    rivals = [reading for reading in readings if len(reading.splits) >= _SHARE_LISTED_BY_A_RIVAL * most]
-    folders = [_folder(reading.files) for reading in rivals]
+    whole = [reading for reading in readings if len(reading.splits) >= _SUBSET_BELOW_SHARE * most]
+    folders = [_folder(reading.files) for reading in whole]
     if not most:
         raise InputError(f"The split lists in '{folders[0]}' name none of the images. Mend or remove them.")
-    if any(reading.splits != rivals[0].splits for reading in rivals):
+    if any(reading.splits != whole[0].splits for reading in whole):
         raise InputError(f"The split lists in {first_few(folders)} disagree. Keep one set.")
-    return rivals
+    return whole
 
 
-def _apply(reading: _Reading, listing: Listing) -> None:
+def _apply(reading: _ListedSplit, listing: Listing) -> None:
     classes = {key(label) for label in {item.label for item in listing.items}}
     absent_classes = {label for label in {item.label for item in reading.absent} if key(label) not in classes}
     if absent_classes:
@@ -158,7 +160,7 @@ def _file_name(item: Item) -> str:
     return item.name or Path(item.path).name
 
 
-def _read_splits(files: Lists, items: Sequence[Item]) -> _Reading:
+def _read_splits(files: Lists, items: Sequence[Item]) -> _ListedSplit:
     """Match the lists' lines with the images."""
     by_name = defaultdict(list)
     for item in items:
@@ -171,7 +173,9 @@ def _read_splits(files: Lists, items: Sequence[Item]) -> _Reading:
     for (domain, split), listed in lines.items():
         if not listed:
             raise InputError(f"The list {files[domain, split]} is empty.")
-        for line in listed if split != "all" else []:
+        if split == "all":  # It repeats the others, and serves only to check the labels.
+            continue
+        for line in listed:
             matches = by_name[domain, key(line.folder), folded(line.name)]
             if len(matches) > 1:
                 matches = [item for item in matches if _file_name(item) == line.name]
@@ -183,7 +187,7 @@ def _read_splits(files: Lists, items: Sequence[Item]) -> _Reading:
                 )
             elif (earlier := first_seen.setdefault(matches[0].path, (split, line)))[0] != split:
                 raise InputError(f"{line}: {line.name} is in both train and validation (see {earlier[1]}).")
-    return _Reading(files, {path: split for path, (split, _) in first_seen.items()}, absent)
+    return _ListedSplit(files, {path: split for path, (split, _) in first_seen.items()}, absent)
 
 
 def _check_labels(lines: Sequence[Line]) -> None:

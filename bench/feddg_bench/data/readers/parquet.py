@@ -37,9 +37,12 @@ class Row(NamedTuple):
     """The start of each other cell, as text."""
 
 
-def find_parquet(folder: Path) -> list[Path]:
-    """Return the Parquet files in a folder, or in its folder `data`."""
-    files = [*folder.glob("*.[pP][aA][rR][qQ][uU][eE][tT]"), *folder.glob("data/*.parquet")]
+def find_parquet(path: Path) -> list[Path]:
+    """Return the path if it is a Parquet file, or else those in it and in its folder `data`."""
+    if not path.is_dir():
+        return [path] if path.suffix.lower() == ".parquet" else []
+    files = [file for file in path.glob("*") if file.suffix.lower() == ".parquet"]
+    files += path.glob("data/*.parquet")
     return sorted(file for file in files if not is_litter(file.name))
 
 

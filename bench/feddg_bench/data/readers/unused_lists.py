@@ -7,7 +7,7 @@ from pathlib import Path
 
 from feddg_bench.data.images import EXTENSIONS
 from feddg_bench.data.listing import Listing
-from feddg_bench.data.names import entries, key
+from feddg_bench.data.names import entries, key, subfolders
 from feddg_bench.data.readers.lists import list_folders, search_bases
 from feddg_bench.errors import InputError, first_few
 
@@ -21,10 +21,9 @@ def warn_of_unused_lists(listing: Listing, used: Collection[Path]) -> None:
     root, known = listing.location, listing.known
     domains = {key(name) for name in {item.domain for item in listing.items}}
     beside = [folder for base in search_bases(listing) for folder in list_folders(base)]
-    domain_folders = [Path(entry.path) for entry in entries(root) if entry.is_dir()]
     unused = [
         file
-        for folder in dict.fromkeys(beside + domain_folders)
+        for folder in dict.fromkeys(beside + subfolders(root))
         for file in _text_files(folder)
         if file not in used and _lists_images(file, None if file.is_relative_to(root) else domains)
     ]

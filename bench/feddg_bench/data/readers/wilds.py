@@ -2,14 +2,13 @@
 
 import re
 from collections.abc import Callable
-from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
 from feddg_bench.data.listing import Item, Listing
 from feddg_bench.data.names import entries, folded, key, subfolders
 from feddg_bench.data.readers.columns import parse_split
-from feddg_bench.data.readers.manifest import read_columns
+from feddg_bench.data.readers.delimited import read_columns
 from feddg_bench.errors import InputError, first_few
 
 METADATA = "metadata.csv"
@@ -24,13 +23,15 @@ class WildsSet(NamedTuple):
     title: str
     columns: tuple[str, ...]
     item: Callable[..., Item]
-    """Makes an item, with a relative path, from a row's cells in those columns."""
+    """Makes an item, with a relative path, from a row's place and its cells in those columns."""
 
 
-def _camelyon17(patient: str, node: str, x: str, y: str, tumor: str, center: str, split: str) -> Item:
+def _camelyon17(
+    place: str, patient: str, node: str, x: str, y: str, tumor: str, center: str, split: str
+) -> Item:
     if tumor not in _CAMELYON_CLASSES or split not in _CAMELYON_SPLITS:
-        raise InputError(f"tumor and split must each be 0 or 1, and are '{tumor}' and '{split}'.")
-    center = _number(center, "center")
+        raise InputError(f"{place}: tumor and split must each be 0 or 1, and are '{tumor}' and '{split}'.")
+    center = _number(center, "center", place)
     slide = f"patient_{patient.zfill(3)}_node_{node}"  # A spreadsheet drops the zeros of 004.
     role = _CAMELYON_HELD_OUT.get(center, _CAMELYON_SPLITS[split])
     return Item(
@@ -38,21 +39,19 @@ def _camelyon17(patient: str, node: str, x: str, y: str, tumor: str, center: str
     )
 
 
-def _iwildcam(filename: str, y: str, location: str, split: str) -> Item:
-    camera = _number(location, "location_remapped").zfill(3)
-    return Item(f"train/{filename}", f"camera_{camera}", _number(y, "y"), _split_of(split))
+def _iwildcam(place: str, filename: str, y: str, location: str, split: str) -> Item:
+    camera = _number(location, "location_remapped", place).zfill(3)
+    label = _number(y, "y", place)
+    return Item(f"train/{filename}", f"camera_{camera}", label, parse_split(split, "split", place))
 
 
-def _number(cell: str, column: str) -> str:
+def _number(cell: str, column: str, place: str) -> str:
     """Return a cell that numbers a domain or a class, in one spelling."""
     if not re.fullmatch("[0-9]{1,9}", cell):
-        raise InputError(f"the {column} must be a whole number, and is '{cell}'. Mend or remove the row.")
+        raise InputError(
+            f"{place}: the {column} must be a whole number, and is '{cell}'. Mend or remove the row."
+        )
     return str(int(cell))
-
-
-@cache
-def _split_of(cell: str) -> str:
-    return parse_split(cell, "split", place="")
 
 
 _SETS = (
@@ -80,18 +79,21 @@ def find_wilds(path: Path) -> tuple[WildsSet, Path] | None:
     ]
     # A file that also has a manifest's own columns is read by those.
     headers = [names for names in headers[:20] if not {"domain", "path"} <= names]
-    return next(
-        ((each, path) for each in _SETS if any(set(each.columns) <= names for names in headers)), None
-    )
+    for known in _SETS:
+        if any(set(known.columns) <= names for names in headers):
+            return known, path
+    return None
 
 
 def locate_wilds(name: str, folder: Path) -> Path | None:
     """Return the metadata of a named set, in this folder or in one like `camelyon17_v1.0` under it."""
-    inner = (
-        [child for child in subfolders(folder) if key(child.name).startswith(name)] if folder.is_dir() else []
-    )
-    found = (find_wilds(place) for place in [folder, *reversed(inner)])
-    return next((file for known, file in filter(None, found) if known.name == name), None)
+    versions = []
+    if folder.is_dir():
+        versions = [child for child in subfolders(folder) if key(child.name).startswith(name)]
+    for place in [folder, *reversed(versions)]:
+        if (found := find_wilds(place)) and found[0].name == name:
+            return found[1]
+    return None
 
 
 def read_wilds(known: WildsSet, metadata: Path) -> Listing:
@@ -99,10 +101,7 @@ def read_wilds(known: WildsSet, metadata: Path) -> Listing:
     listing = Listing(known.name, metadata, [], title=known.title, from_wilds=True)
     folder, seen, repeats = str(metadata.parent), dict[str, Item](), []
     for line, cells in read_columns(metadata, known.columns):
-        try:
-            item = known.item(*cells)
-        except InputError as error:
-            raise InputError(f"{metadata}, line {line}: {str(error).removeprefix(': ')}") from None
+        item = known.item(f"{metadata}, line {line}", *cells)
         item.path, item.shown_as = f"{folder}/{item.path}", f"{item.path} ({metadata.name}, line {line})"
         if (first := seen.setdefault(item.path, item)) is item:
             listing.items.append(item)
