@@ -10,7 +10,7 @@ class InputError(ValueError):
 
 
 class RunError(RuntimeError):
-    """A training failed. The other trainings of its sweep are stored."""
+    """A training failed. The other trainings of its study are stored."""
 
 
 class Diverged(RunError):

@@ -9,7 +9,7 @@ from PIL import Image
 
 import feddg_bench
 from feddg_bench import InputError
-from helpers import draw_tree, flags, record_of, train
+from helpers import draw_tree, flags, record_of, report_file, train
 
 SIZES = {"a": 18, "b": 27, "c": 36, "d": 24}
 
@@ -108,5 +108,5 @@ def test_a_papers_suite_scores_them_and_says_so(bench, no_plots):
 def test_data_without_copies_is_not_said_to_score_them(bench, tiny, no_plots):
     Path("s.toml").write_text('format = 2\n[[rows]]\nrecipe = "fedavg"\n')
     bench("reproduce", "s.toml", *flags(tiny, rounds=1), "--targets=d", "--seeds=0", "--jobs=1")
-    page = Path("reports/runs/report.html").read_text()
+    page = report_file("report.html").read_text()
     assert "val_ties=later" in page and "copies=" not in page

@@ -13,8 +13,8 @@ from sklearn.metrics import f1_score, recall_score
 
 import feddg_bench
 from feddg_bench import InputError
-from feddg_bench.analysis.metrics import BALANCED_ACCURACY, MACRO_F1
-from feddg_bench.analysis.selection import SOURCE_VAL, VAL_DOMAIN
+from feddg_bench.results.metrics import BALANCED_ACCURACY, MACRO_F1
+from feddg_bench.results.selection import SOURCE_VAL, VAL_DOMAIN
 from feddg_bench.store.records import ClassCounts, Round
 from feddg_bench.store.runs import run_folders
 from helpers import ROOT, flags, open_run, record_of, train
@@ -80,7 +80,7 @@ def test_held_out_labels_reach_no_model(tiny):
 def test_fixed_sources_train_once_for_all_targets_and_resume(bench, tiny, no_plots):
     options = {"sources": "b,a", "targets": (), "results": STORE}
     train("fedavg,tent", tiny, until_round=1, **options)
-    (command,) = [line for line in bench("report").raw.splitlines() if "--methods fedavg+tent" in line]
+    (command,) = [line for line in bench("report").raw.splitlines() if "--methods tent" in line]
     bench(*shlex.split(command)[1:], "--jobs", "1")
     both = feddg_bench.report().set_index(["recipe", "target"])
     assert len(run_folders(Path(STORE))) == 1 and list(both.state) == ["done"] * 4

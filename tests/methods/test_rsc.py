@@ -12,7 +12,7 @@ from turns import first_turn
 from vectors import GOLDEN, assert_matches
 
 from feddg_bench import Batch
-from feddg_bench.store.identity import PartSpec
+from feddg_bench.store.migrations.documents import upgrade
 from feddg_methods.algorithms.rsc import RSC
 from helpers import record_of, train
 
@@ -109,7 +109,7 @@ def test_a_record_says_which_rule_it_was_trained_with(tiny):
     assert huang.version == ga.version == 2 and "Huang" in huang.note and "at random" in ga.note
     first = huang.model_dump(exclude={"note", "aliases", "controls"})
     first |= {"version": 1, "settings": {"drop": 1 / 3, "batch_share": 1 / 3, "spatial_prob": 0.5}}
-    assert "at random" in PartSpec.model_validate(first).note
+    assert "at random" in upgrade("StageRecord", 1, {"stage": first})["stage"]["note"]
 
 
 def test_the_first_releases_arguments_keep_their_places():

@@ -5,9 +5,9 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from feddg_bench import InputError, RunError, Stage
-from feddg_bench.analysis.metrics import ACCURACY
+from feddg_bench import InputError, Stage
 from feddg_bench.engine.run import Run
+from feddg_bench.results.metrics import ACCURACY
 from feddg_methods.stages.dsbn import DSBN
 from feddg_methods.stages.tent import Tent
 from helpers import NO_NORM, open_run, train, write_plugin
@@ -104,10 +104,10 @@ def test_a_stage_gets_shuffled_unlabelled_batches_and_no_short_last_one(tiny):
     assert len({place // 8 for place in places}) == 3
 
 
-def test_a_stage_on_a_record_without_weights_says_so(tiny):
+def test_a_stage_on_a_record_without_weights_trains_the_model_again(tiny):
+    expected = train("tent", tiny, results="whole").accuracy.iloc[0]
     train("fedavg", tiny)
     for file in Path("results").glob("*/*.safetensors"):
         file.unlink()
     assert train("fedavg", tiny).state.iloc[0] == "done"
-    with pytest.raises(RunError, match="needs the run.s selected model"):
-        train("tent", tiny)
+    assert train("tent", tiny).accuracy.iloc[0] == expected

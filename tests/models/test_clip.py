@@ -18,8 +18,8 @@ import feddg_bench
 from feddg_bench import InputError
 from feddg_bench.data.images import UnreadableImage, decode
 from feddg_bench.data.sources import list_images
+from feddg_bench.launch.needs import run_memory
 from feddg_bench.models.text import ClipText
-from feddg_bench.sweeps.launchers.needs import run_memory
 from helpers import draw_tree, flags, last_model, load, open_run, record_of, train, write_plugin
 
 CLASSES = ("cat", "dog", "snowy_owl")

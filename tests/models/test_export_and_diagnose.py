@@ -9,8 +9,8 @@ from safetensors import safe_open
 
 import feddg_bench
 from feddg_bench import InputError
-from feddg_bench.analysis.bound import sample_term
 from feddg_bench.engine.diagnose import proxy_a_distance
+from feddg_bench.results.bound import sample_term
 from helpers import train, write_plugin
 
 
@@ -79,7 +79,7 @@ def test_diagnose_tabulates_the_terms_and_changes_no_run(bench, tiny):
         f"fedavg {history[history['round'] > 0].groupby('round').gap.var(ddof=0).mean():.2f} fedavg+ga"
         in printed
     )
-    assert len(list(Path("reports/runs").glob("*.png"))) == 3
+    assert len(list(Path("reports/runs/plots").glob("*.png"))) == 3
     assert before == {file: file.read_bytes() for file in Path("results").rglob("*.json")}
 
     next(Path("moved").glob("a/*/*")).unlink()

@@ -59,7 +59,7 @@ def test_cached_and_uncached_runs_agree_to_rounding(tiny, monkeypatch, computed,
     recipes = "fedsr+ga,fediir,fedsam,scaffold+arfl"
     cached = train(recipes, tiny, settings, cache="cache", seeds="0,1").query("seed == 1")
     assert sum(computed) == 105 * (1 + settings.get("views", 0))
-    monkeypatch.setattr("feddg_bench.sweeps.plan.feature_files", lambda *_: None)
+    monkeypatch.setattr("feddg_bench.study.datasets.feature_files", lambda *_: None)
     uncached = train(recipes, tiny, settings, results="uncached", seeds=1)
     assert list(cached.run) == list(uncached.run)
     for recipe in cached.index:

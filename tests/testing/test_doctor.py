@@ -75,7 +75,10 @@ def test_the_hours_follow_from_the_tables_images(monkeypatch, tmp_path):
     speed = forecast(Sandbox(tmp_path), "cpu")
     # Five methods with one client a domain and two with a third of the clients, each with and without GA.
     images = (10 + 4 / 3) * 3 * 40 * 5 * 3 * 0.9 * 9991
-    assert speed == pytest.approx((1000, 14 * 4 * 3, images / 1000 / 3600))
+    # An epoch drops its last short batch.
+    assert (
+        speed == pytest.approx((1000, 14 * 4 * 3, images / 1000 / 3600), rel=0.01) and speed.trainings == 168
+    )
 
 
 def test_another_device_is_given_the_cpus_draws():

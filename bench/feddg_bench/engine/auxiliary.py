@@ -8,7 +8,7 @@ from typing import Any
 from filelock import FileLock
 from torch import Tensor, nn
 
-from feddg_bench.config.settings import OPTIMIZER_SETTINGS, as_stored
+from feddg_bench.config.settings import PER_ROW_SETTINGS, as_stored
 from feddg_bench.config.values import portable
 from feddg_bench.data.splits import split_of
 from feddg_bench.engine.channel import Ledger
@@ -24,7 +24,7 @@ from feddg_bench.store.identity import RunSpec
 from feddg_bench.system.files import json_digest
 
 # The classifier's own optimisation, which no built-in auxiliary network reads.
-_UNREAD_BY_BUILT_INS = {*OPTIMIZER_SETTINGS, "rounds", "track_target"} - {"batch_size"}
+_UNREAD_BY_BUILT_INS = {*PER_ROW_SETTINGS, "rounds", "track_target"} - {"batch_size"}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,9 +42,9 @@ class _BySize(Weighting):
 
 
 def train_auxiliary(helper: Auxiliary, owners: Clients, spec: RunSpec, results: Path, wait: bool) -> Ledger:
-    """Train `owners.auxiliary`, or load it as far as another run has come. Return what that took.
+    """Train `owners.auxiliary`, or load it as far as another run has come. Return its ledger.
 
-    Without `wait`, raise filelock's Timeout while another process is at it.
+    Without `wait`, raise filelock's Timeout if another process is training it.
     """
     network, device = owners.auxiliary, owners.task.device
     task = dataclasses.replace(
@@ -69,8 +69,9 @@ def train_auxiliary(helper: Auxiliary, owners: Clients, spec: RunSpec, results: 
                 loop.ledger.diagnostics = dict(
                     helper.assess(network, clients.validation_batches(), clients.shared)
                 )
-            for index in range(len(clients.shards)) if helper.rounds else []:
-                loop.channel.send_model(index, loop.server.model)
+            if helper.rounds:  # Each client is sent the trained network.
+                for index in range(len(clients.shards)):
+                    loop.channel.send_model(index, loop.server.model)
             loop.checkpoint.commit(loop.ledger.model_dump())
     network.eval().requires_grad_(False)
     return loop.ledger
@@ -80,13 +81,15 @@ def auxiliary_id(helper: Auxiliary, spec: RunSpec, shared: Sequence[Tensors]) ->
     """Hash all that the network can depend on. For a plugin, that is all that its hooks can read."""
     method, settings = spec.method, as_stored(spec.settings)
     # The class's name is in it, so renaming a built-in one would orphan its stored networks.
-    identity = [
+    identity: list[object] = [
         [type(helper).__qualname__, method.version, method.code, portable(dataclasses.asdict(helper))],
         [spec.data.fingerprint, spec.data.split_sha256, spec.source or spec.target, spec.seed],
         {name: value for name, value in settings.items() if method.code or name not in _UNREAD_BY_BUILT_INS},
         [method.id, *map(digest, shared)] if method.code else None,
     ]
-    return json_digest([*identity, *filter(None, [spec.backbone_code])])[:16]
+    if spec.backbone_code:
+        identity.append(spec.backbone_code)
+    return json_digest(identity)[:16]
 
 
 def _frozen_layers(network: nn.Module) -> list[str]:

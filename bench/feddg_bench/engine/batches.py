@@ -26,7 +26,9 @@ def _load_batches(table: ImageTable, indices: Tensor, batches: Sequence[Tensor])
 def scan(table: ImageTable, indices: Tensor, ids: Tensor | None = None) -> Iterator[Batch]:
     """Yield the table's images at `indices`, or those at the positions `ids` in it, once and in order."""
     ids = torch.arange(len(indices)) if ids is None else ids
-    return _load_batches(table, indices, ids.split(table.scan_size) if len(ids) else [])
+    if not len(ids):
+        return iter(())
+    return _load_batches(table, indices, ids.split(table.scan_size))
 
 
 def count_classes(table: ImageTable, logits: Tensor, labels: Tensor) -> ClassCounts:

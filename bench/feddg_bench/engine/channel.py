@@ -1,4 +1,4 @@
-"""The one way between the server and the clients. It counts what crosses."""
+"""Carries everything between the server and the clients, and counts its bytes."""
 
 from collections.abc import Sequence
 from functools import reduce
@@ -35,7 +35,7 @@ class Channel:
         self.names = [shard.name for shard in clients.shards]
         self.sizes = [len(shard.train) for shard in clients.shards]
 
-    def _send(self, kind: str, up: int = 0, down: int = 0) -> None:
+    def _count(self, kind: str, up: int = 0, down: int = 0) -> None:
         method = self._clients.task.method
         if method.trains and not method.centralized:
             self._ledger.cost.send(kind, up, down)
@@ -45,8 +45,8 @@ class Channel:
     def collect_shares(self) -> list[Tensors]:
         shares = [self._clients.share(index) for index in range(len(self.names))]
         if self._clients.checkpoint.rounds == 0:
-            self._send("method", up=sum(map(count_bytes, shares)))
-            self._send("weighting", up=len(self.sizes) * _NUMBER_BYTES)
+            self._count("method", up=sum(map(count_bytes, shares)))
+            self._count("weighting", up=len(self.sizes) * _NUMBER_BYTES)
         return shares
 
     def publish(self, shared: Sequence[Tensors], shares: Sequence[Tensors]) -> None:
@@ -55,14 +55,14 @@ class Channel:
         if self._clients.checkpoint.rounds == 0:
             published = set(map(id, shared))
             spared = sum(count_bytes(share) for share in shares if id(share) in published)
-            self._send("method", down=len(shares) * sum(map(count_bytes, shared)) - spared)
+            self._count("method", down=len(shares) * sum(map(count_bytes, shared)) - spared)
 
     # In a round
 
     def send_model(self, index: int, model: Tensors) -> None:
         if index not in self._ledger.clients_with_model:
             self._ledger.clients_with_model.add(index)
-            self._send("model", down=count_bytes(model))
+            self._count("model", down=count_bytes(model))
 
     def outdate_model(self) -> None:
         self._ledger.clients_with_model.clear()
@@ -70,14 +70,15 @@ class Channel:
     def survey(self, round: int, index: int, model: Tensors) -> Tensors:
         self.send_model(index, model)
         survey = self._clients.survey(round, index, model)
-        self._send("method", up=count_bytes(survey))
+        self._count("method", up=count_bytes(survey))
         return survey
 
     def train(self, round: int, index: int, model: Tensors, broadcast: Tensors, message: Tensors) -> Turn:
         self.send_model(index, model)
         turn, cost = self._clients.train(round, index, model, broadcast, message), self._ledger.cost
-        self._send("model", up=count_bytes(turn.update.model))
-        self._send("method", count_bytes(turn.update.extras), count_bytes(broadcast) + count_bytes(message))
+        self._count("model", up=count_bytes(turn.update.model))
+        self._count("method", up=count_bytes(turn.update.extras))
+        self._count("method", down=count_bytes(broadcast) + count_bytes(message))
         cost.steps += turn.steps
         return turn
 
@@ -95,7 +96,7 @@ class Channel:
     def _count_answer(self, index: int, model: Tensors, local_mean: Tensors) -> None:
         """To score the global model, a client sends its local tensors and gets their mean back."""
         self.send_model(index, model)
-        self._send("weighting", up=_NUMBER_BYTES + count_bytes(local_mean), down=count_bytes(local_mean))
+        self._count("weighting", up=_NUMBER_BYTES + count_bytes(local_mean), down=count_bytes(local_mean))
 
     # For the benchmark's own scores, which a real federation wouldn't need in every round
 
@@ -106,7 +107,8 @@ class Channel:
         return reduce(add, self._clients.validation_counts(state))
 
     def local_mean(self, weights: Sequence[float], final: bool) -> Tensors:
-        """Fetch the local tensors for the target's model. A real federation would do so once, at its end."""
+        """Average the clients' local tensors. Only the final round pays, as a real federation would."""
         mean, senders = self._clients.local_mean(weights)
-        self._send("model", up=final * senders * count_bytes(mean))
+        if final:
+            self._count("model", up=senders * count_bytes(mean))
         return mean

@@ -27,7 +27,7 @@ class Turn(NamedTuple):
     update: Update
     steps: int
     score: Score | None
-    """Of its own model on its validation images, if it has any."""
+    """Its own model's score on its validation images, if it has any."""
     logged: dict[str, float | None]
 
 
@@ -70,9 +70,12 @@ class Clients:
         task, stored = self.task, self.checkpoint.load(f"client-{index}")
         model = task.replica.load(start | section("local", stored)).train()
         model.zero_grad()
-        optimizers, logbook = self._restored_optimizers(round, index, stored), self._logbooks[index]
+        optimizers = task.optimizers(round)
+        optimizers.restore(section("optimizers", stored))
+        logbook = self._logbooks[index]
         logbook.begin_training(optimizers.main)
-        purpose, memory = "train" if task.is_classifier else "auxiliary", section("memory", stored)
+        purpose = "train" if task.is_classifier else "auxiliary"
+        memory = section("memory", stored)
         client = self.view(purpose, round, index, optimizers, start, memory, broadcast, message)
 
         with task.seeded(purpose, round, index):
@@ -83,9 +86,10 @@ class Clients:
             f"{task.round_name(round)}, on the client {self.shards[index].name}", sent | local, extras
         )
 
-        forgets = task.is_classifier and task.settings.reset_optimizer
-        kept = prefixed("optimizers", {} if forgets else optimizers.state())
-        self.checkpoint.save(f"client-{index}", kept | prefixed("local", local) | prefixed("memory", memory))
+        kept = prefixed("local", local) | prefixed("memory", memory)
+        if not (task.is_classifier and task.settings.reset_optimizer):
+            kept |= prefixed("optimizers", optimizers.state())
+        self.checkpoint.save(f"client-{index}", kept)
         del self._logbooks[index]
         update = Update(index, task.replica.for_hooks(sent), extras)
         return Turn(update, logbook.steps, self._validate(index), logbook.means())
@@ -114,9 +118,12 @@ class Clients:
         """Average the local tensors of the clients that have had a turn, and count those clients."""
         if not self.task.averages_local:
             return {}, 0
-        owned = [(local, weight) for index, weight in enumerate(weights) if (local := self._local(index))]
-        shares = [weight for _, weight in owned]
-        return average([local for local, _ in owned], shares if any(shares) else [1] * len(owned)), len(owned)
+        states, shares = [], []
+        for index, weight in enumerate(weights):
+            if local := section("local", self.checkpoint.load(f"client-{index}")):
+                states.append(local)
+                shares.append(weight)
+        return average(states, shares if any(shares) else [1] * len(states)), len(states)
 
     def validation_batches(self) -> Iterator[Batch]:
         for shard in self.shards:
@@ -153,23 +160,12 @@ class Clients:
             log=self._logbooks[index].log if purpose == "train" else _log_outside_a_round,
         )
 
-    def _restored_optimizers(self, round: int, index: int, stored: Tensors) -> Optimizers:
-        optimizers = self.task.optimizers(round)
-        if by_name := section("optimizers", stored):
-            optimizers.restore(by_name)
-        elif from_release_1 := section("optimizer", stored) or self.checkpoint.load(f"optimizer-{index}"):
-            optimizers.restore_by_position(from_release_1)
-        return optimizers
-
-    def _local(self, index: int) -> Tensors:
-        return section("local", self.checkpoint.load(f"client-{index}"))
-
     def _validate(self, index: int) -> Score | None:
         """Score the loaded model on a client's validation images, if it has any."""
         images = self.shards[index].val
-        return (
-            self._score(index, scan(self.table, images)) if len(images) and self.task.is_classifier else None
-        )
+        if not len(images) or not self.task.is_classifier:
+            return None
+        return self._score(index, scan(self.table, images))
 
     def _score(self, index: int, batches: Iterator[Batch]) -> Score:
         with self.task.seeded("evaluate", index), torch.no_grad():

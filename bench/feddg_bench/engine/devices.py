@@ -37,7 +37,7 @@ def choose_precision(setting: str, device: torch.device) -> str:
         return setting
     if device.type == "cuda":
         return "bf16" if torch.cuda.get_device_capability(device)[0] >= 8 else "fp32"
-    native = device.type == "cpu" and getattr(torch.cpu, "_is_avx512_bf16_supported", bool)()
+    native = device.type == "cpu" and getattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)()
     return "bf16" if native else "fp32"
 
 
@@ -102,11 +102,8 @@ def configured(device: torch.device, threads: int) -> Iterator[None]:
 def repeatable_kernels() -> Iterator[None]:
     """Choose GPU kernels that repeat bit for bit. An operation that has none warns, and still runs."""
     cudnn, deterministic = torch.backends.cudnn, cast(Any, torch.utils).deterministic
-    mode, tuning, filling = (
-        torch.get_deterministic_debug_mode(),
-        cudnn.benchmark,
-        deterministic.fill_uninitialized_memory,
-    )
+    mode = torch.get_deterministic_debug_mode()
+    tuning, filling = cudnn.benchmark, deterministic.fill_uninitialized_memory
     torch.set_deterministic_debug_mode("warn")
     # Filling each new tensor would be a kernel more for every one of them.
     cudnn.benchmark = deterministic.fill_uninitialized_memory = False

@@ -12,9 +12,6 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from torch import Tensor
 
-from feddg_bench.analysis.bound import Terms
-from feddg_bench.analysis.entries import Entry
-from feddg_bench.analysis.results import Group
 from feddg_bench.config.registry import Registry
 from feddg_bench.data.cache import cache_folder
 from feddg_bench.data.dataset import prepare_under, save_for_workers
@@ -27,6 +24,8 @@ from feddg_bench.errors import InputError
 from feddg_bench.hooks.network import Network
 from feddg_bench.models.export import restore
 from feddg_bench.models.stored import clip_file, whole_model
+from feddg_bench.results.bound import Measured
+from feddg_bench.results.results import Results
 from feddg_bench.store.records import Record
 from feddg_bench.system import streams
 
@@ -50,37 +49,33 @@ def proxy_a_distance(first: np.ndarray, second: np.ndarray) -> float | None:
 
 
 def measure_terms(
-    groups: Sequence[Group], data: Path | None, plugins: Sequence[Path], cache: Path | None, device: str
-) -> dict[tuple[str, str], list[Terms]]:
+    trainings: Sequence[Results], data: Path | None, plugins: Sequence[Path], cache: Path | None, device: str
+) -> dict[tuple[str, str], list[Measured]]:
     """The terms of each finished run, by its id and target."""
     registry, found = Registry(plugins), {}
-    for group in groups:
-        entries = {(e.run.id, e.run.target): e for row in group.federated for e in row.entries.values()}
-        table = _open_data(
-            group, list(entries.values()), data, cache_folder(cache), choose_device(device.lower())
-        )
-        for run, entry in entries.items():
-            if record := entry.record:
-                log.info(f"Measuring {record.spec}")
-                state = whole_model(entry.folder, record, cache)
-                model = restore(record.spec, state, registry, clip_file(entry.folder, record, cache))
-                found[run] = _terms(record, model.to(table.device), table, entry.run.target)
-    if not found:
-        raise InputError("None of the chosen runs is federated and has finished.")
+    for group in trainings:
+        table = _open_data(group, data, cache_folder(cache), choose_device(device.lower()))
+        for run in group.runs[group.runs.state == "done"].itertuples():
+            folder = run.stored.folder
+            record = folder.record()
+            log.info(f"Measuring {record.spec}")
+            model = restore(
+                record.spec, whole_model(folder, record, cache), registry, clip_file(folder, record, cache)
+            )
+            held_out = group.data.domains.index(run.target)
+            found[folder.id, run.target] = _terms(record, model.to(table.device), table, held_out)
     return found
 
 
-def _open_data(
-    group: Group, entries: Sequence[Entry], data: Path | None, cache: Path, device: torch.device
-) -> ImageTable:
-    plan = next(filter(None, (entry.folder.plan() for entry in entries)), None)
-    dataset = plan.request.dataset if plan else group.data.name
+def _open_data(group: Results, data: Path | None, cache: Path, device: torch.device) -> ImageTable:
+    claim = next(filter(None, (run.folder.claim() for run in group.runs.stored if run)), None)
+    dataset = claim.study.datasets[0] if claim else group.data.name
     if dataset == "digits":
         data = None
     elif data and not is_named(dataset):
         dataset, data = str(data), None
-    elif not data and plan:
-        data = plan.request.data
+    elif not data and claim:
+        data = claim.study.data
     settings, side = group.spec.settings, group.spec.settings.image_size
     classes = group.data.classes if group.data.class_subset else []
     listing = list_images(dataset, data, cache, settings.fixed_split, classes)
@@ -95,7 +90,7 @@ def _open_data(
     return ImageTable(save_for_workers(found, side, cache), device)
 
 
-def _terms(record: Record, model: Network, table: ImageTable, held_out: str) -> list[Terms]:
+def _terms(record: Record, model: Network, table: ImageTable, held_out: int) -> list[Measured]:
     spec = record.spec
     if spec.settings.val_share:
         table.shuffle_split(spec.seed)
@@ -106,9 +101,15 @@ def _terms(record: Record, model: Network, table: ImageTable, held_out: str) -> 
         return torch.cat([model.features(batch.images) for batch in scan(table, indices, ids)]).cpu().numpy()
 
     shards = {shard.name: shard for shard in shards_of(table, spec)}
-    target = features(table.select(spec.data.domains.index(held_out)))
+    target = features(table.select(held_out))
     parameters = sum(weight.numel() for weight in model.trainable().values())
     return [
-        Terms(client, proxy_a_distance(features(shards[client.client].train), target), parameters)
+        Measured(
+            client,
+            proxy_a_distance(features(shards[client.client].train), target),
+            parameters,
+            record.client_sizes[client.client],
+            len(record.client_sizes),
+        )
         for client in record.rounds[record.selected.round].clients
     ]

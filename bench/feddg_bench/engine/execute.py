@@ -4,6 +4,7 @@ import contextlib
 import errno
 import logging
 import sys
+import tempfile
 import time
 import traceback
 from pathlib import Path
@@ -40,8 +41,8 @@ def execute(job: Job, wait: bool = True) -> Outcome:
             for leftover in [folder.failure_file, *folder.path.glob(".model-*.partial")]:
                 remove(leftover)
             record = _complete(job, wait)
-            plan = folder.plan()  # Another command may have asked for more models than this one.
-            keep = plan.keeping(job.keep_models).request.keep_models if plan else job.keep_models
+            claim = folder.claim()  # Another command may have asked for more models than this one.
+            keep = claim.keeping(job.keep_models).keep_models if claim else job.keep_models
             for file in folder.spare_models(record, keep) if record else []:
                 remove(file)
         return Outcome(run=folder.id, state="done", seconds=time.perf_counter() - started)
@@ -98,21 +99,37 @@ def _complete(job: Job, wait: bool) -> Record | None:
             return None
         record = record or run.finish(run.train())
         discard(folder.checkpoint_folder)
-        selected = _selected_model(folder, record) if stages else {}
+        selected = _selected_model(run, record) if stages else {}
         for stage in stages:
             run.adapt(stage, selected)
     return record
 
 
-def _selected_model(folder: RunFolder, record: Record) -> Tensors:
+def _selected_model(run: Run, record: Record) -> Tensors:
+    """Read the model that stages adapt. If it was not kept, as a losing trial's isn't, train it again."""
+    folder, wanted = run.folder, record.selected.model_sha256
+    if not folder.model_file(wanted).exists():
+        _train_the_model_again(run, wanted)
     try:
-        return read_model(folder.model_file(record.selected.model_sha256), record.selected.model_sha256)
+        return read_model(folder.model_file(wanted), wanted)
     except Damaged as damage:
         raise _ModelMissing(
-            f"{damage} A stage needs that model. To train it again, delete '{folder.record_file}'."
+            f"{damage} A stage needs that model. To train it again, delete that file."
         ) from damage
-    except InputError as absence:
-        raise _ModelMissing(f"A stage needs the run's selected model. {absence}") from absence
+
+
+def _train_the_model_again(run: Run, wanted: str) -> None:
+    """Repeat a training in a folder of its own, so that its record stands whatever comes out."""
+    log.info(f"{run.spec} kept no model, and is trained again for its stage.")
+    with tempfile.TemporaryDirectory(prefix=".again-", dir=run.folder.path) as scratch:
+        again = Run(run.job.model_copy(update={"results": Path(scratch), "log": []}), run.task.device)
+        again.finish(again.train())
+        if not again.folder.model_file(wanted).exists():
+            raise _ModelMissing(
+                "A stage needs the run's selected model, which was not kept. Training it again gave another"
+                " one, as other hardware or library versions do. Give the command another --results."
+            )
+        again.folder.model_file(wanted).replace(run.folder.model_file(wanted))
 
 
 def _sound_record(folder: RunFolder) -> Record | None:

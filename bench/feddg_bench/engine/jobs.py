@@ -27,6 +27,8 @@ class Job(Frozen):
     until_round: int | None = None
     """Set only if that is before the run's end."""
     keep_models: str = "all"
+    is_trial: bool = False
+    """A trial may lose, so observers are not told its target scores."""
     log: list[str] = []
     features: FeatureFiles | None = None
     """Set if it trains on cached features."""

@@ -14,7 +14,7 @@ MAX_NAMES = 50
 
 
 class Logbook:
-    """Counts the steps, and sums what is logged where it lies, so that no step waits for the device."""
+    """Counts the steps and sums what is logged. Sums stay on the device, so that no step waits for it."""
 
     def __init__(self) -> None:
         self.steps = 0
@@ -32,12 +32,13 @@ class Logbook:
         self.steps += 1
 
     def log(self, name: str, value: Tensor | float) -> None:
-        if name not in self._sums and not (isinstance(name, str) and name and len(self._sums) < MAX_NAMES):
+        too_many = name not in self._sums and len(self._sums) >= MAX_NAMES
+        if too_many or not isinstance(name, str) or not name:
             raise RunError(f"client.log takes up to {MAX_NAMES} names, each a text, and got {name!r}.")
         if isinstance(value, Tensor) and value.numel() != 1:
             raise RunError(f"client.log takes one number, and {name} has the shape {tuple(value.shape)}.")
         if name == TRAIN_LOSS:
-            # A step's further passes, as in SAM, are at other weights.
+            # Only a step's first loss counts. Further passes, as in SAM, are at other weights.
             if self._step_with_a_loss == self.steps:
                 return
             self._step_with_a_loss = self.steps

@@ -5,36 +5,39 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
-from feddg_bench.analysis.metrics import ACCURACY, METRICS
 from feddg_bench.engine.channel import Channel, Ledger
 from feddg_bench.engine.clients import Clients, Turn
 from feddg_bench.engine.server import Coordinator
 from feddg_bench.errors import Diverged
 from feddg_bench.hooks.tensors import Tensors
 from feddg_bench.hooks.views import Score, Server
+from feddg_bench.results.metrics import ACCURACY, METRICS
 from feddg_bench.store.records import ClientRound, Round
 
 
 class Loop:
-    """Joins the clients and a server by a channel, and takes them on from their checkpoint."""
+    """Plays rounds between the clients and a server, from where their checkpoint left off."""
 
     def __init__(self, clients: Clients, domains: int) -> None:
-        self.task, self.checkpoint = clients.task, clients.checkpoint
+        self.clients, self.task, self.checkpoint = clients, clients.task, clients.checkpoint
         self.ledger = Ledger.model_validate(self.checkpoint.notes)
         self.channel = Channel(clients, self.ledger)
         self.server = Coordinator(self.task, self.channel, self.checkpoint, domains)
 
-    def rounds(self, until: int, judge: Callable[[Round], Round] | None = None) -> Iterator[int]:
+    def rounds(self, until: int, evaluate: Callable[[Round], Round] | None = None) -> Iterator[int]:
         """Play and commit the rounds before `until`, and yield the number of each.
 
-        `judge` may add to a round's history before it is committed.
+        `evaluate` may add to a round's history before it is committed.
         """
         cost = self.ledger.cost
-        zero, self.checkpoint.seconds = time.perf_counter() - cost.seconds, cost.checkpoint_seconds
+        # Both clocks go on from where the checkpoint left them.
+        started = time.perf_counter() - cost.seconds
+        self.checkpoint.seconds = cost.checkpoint_seconds
         for r in range(self.checkpoint.rounds, until):
             played = self.play(r)
-            played = judge(played) if played and judge else played
-            cost.seconds, cost.checkpoint_seconds = time.perf_counter() - zero, self.checkpoint.seconds
+            if played and evaluate:
+                played = evaluate(played)
+            cost.seconds, cost.checkpoint_seconds = time.perf_counter() - started, self.checkpoint.seconds
             self.checkpoint.commit(self.ledger.model_dump(), played)
             yield r
 
@@ -51,7 +54,7 @@ class Loop:
             return None
 
         self.task.replica.require_frozen_intact()
-        source_val, merged = self.validate(server.model | server.local_mean, f"round {r}")
+        source_val, merged = self.validate(server.model_to_score, f"round {r}")
         own = {turn.update.client: turn.score for turn in turns}
         if r + 1 < self.task.settings.rounds:
             with self.task.seeded("observe", r):
@@ -69,7 +72,7 @@ class Loop:
         )
 
     def train_cohort(self, view: Server, cohort: Sequence[int]) -> list[Turn]:
-        broadcast, messages = self.server.brief(view, cohort)
+        broadcast, messages = self.server.broadcast_and_messages(view, cohort)
         return [
             self.channel.train(view.round, index, self.server.model, broadcast, messages.get(index, {}))
             for index in cohort
@@ -95,8 +98,13 @@ class Loop:
 
 
 def _client_round(client: str, weight: float, turn: Turn, merged: Score | None) -> ClientRound:
-    scores = {"local": turn.score, "global": merged}
-    cells = {
-        f"{side}_{name}": value for side, s in scores.items() if s for name, value in s._asdict().items()
-    }
-    return ClientRound(client=client, weight=weight, logged=turn.logged, **cells)
+    local = turn.score
+    return ClientRound(
+        client=client,
+        weight=weight,
+        local_loss=local.loss if local else None,
+        local_accuracy=local.accuracy if local else None,
+        global_loss=merged.loss if merged else None,
+        global_accuracy=merged.accuracy if merged else None,
+        logged=turn.logged,
+    )

@@ -17,6 +17,8 @@ from feddg_bench.hooks.tensors import Tensors, prefixed, section
 
 log = logging.getLogger(__name__)
 
+_GROUP_KEYS = {"params", "lr", "weight_decay", "momentum", "betas", "eps", "name"}
+
 
 @dataclass
 class Optimizers:
@@ -45,9 +47,11 @@ class Optimizers:
                 name, _, key = entry.rpartition("/")
                 if name in weights:
                     _set_state(optimizer, weights[name], key, value)
+        if by_position := section("main by position", state):
+            self._restore_at_first_step(by_position)
 
-    def restore_by_position(self, state: Tensors) -> None:
-        """Take release 1's state. Its positions are those after a hook's regrouping, so wait for a step."""
+    def _restore_at_first_step(self, state: Tensors) -> None:
+        """Restore state that numbers its parameters. A hook may regroup them until the first step."""
 
         def restore(optimizer: Optimizer, *_: object) -> None:
             weights = list(_weights(optimizer))
@@ -89,17 +93,14 @@ def parameter_groups(
     """Group what the run's optimiser trains: the trunk, the head, and then the method's own groups."""
     lr, custom = settings.learning_rate(round), []
     for group in method.custom_parameter_groups(model, settings):
-        if wrong := sorted(
-            group.keys() - {"params", "lr", "weight_decay", "momentum", "betas", "eps", "name"}
-        ):
+        if wrong := sorted(group.keys() - _GROUP_KEYS):
             raise InputError(f"A parameter group of {method.name} has the unknown key '{wrong[0]}'.")
         weights = [group["params"]] if isinstance(group["params"], Tensor) else list(group["params"])
         custom.append(group | {"params": weights, "lr": lr * group.get("lr", settings.lr) / settings.lr})
 
     rest: dict[Tensor, str] = {weight: name for name, weight in model.named_parameters()}
-    claimed = [w for group in custom for w in group["params"]] + [
-        w for o in further.values() for w in _weights(o)
-    ]
+    claimed = [weight for group in custom for weight in group["params"]]
+    claimed += [weight for optimizer in further.values() for weight in _weights(optimizer)]
     for weight in claimed:
         if rest.pop(weight, None) is None:
             raise InputError(

@@ -10,7 +10,6 @@ import torch
 
 from feddg_bench.engine.devices import configured
 from feddg_bench.engine.jobs import Job
-from feddg_bench.engine.loop import Loop
 from feddg_bench.engine.rehearsal import on_made_up_features
 from feddg_bench.engine.run import Run
 from feddg_bench.hooks.tensors import count_bytes
@@ -19,10 +18,11 @@ from feddg_bench.store.checkpoint import Checkpoint
 
 class Rates(NamedTuple):
     step: float
-    """In seconds, as are the next two."""
+    """Seconds for a training step."""
     new_image: float
+    """Seconds to score an image for the first time."""
     seen_image: float
-    """Scoring an image again is cheaper where layers are frozen."""
+    """Seconds to score it again, which is quicker where layers are frozen."""
     model_bytes: int
     client_bytes: int
 
@@ -33,16 +33,16 @@ def measure_rates(job: Job, device: torch.device, steps: int = 3) -> Rates:
         run, settings = Run(on_made_up_features(job), device), job.spec.settings
         shard = max(run.shards, key=lambda shard: len(shard.train))
         train = shard.train[: steps * settings.batch_size]
-        # Whole epochs stay epochs, as a method may make them longer.
-        per_epoch = max(1, len(train) // settings.batch_size)
-        length = {"local_steps": steps} if settings.local_steps else {"local_epochs": steps // per_epoch}
-        steps = steps if settings.local_steps else steps // per_epoch * per_epoch
+        if settings.local_steps:
+            length = {"local_steps": steps}
+        else:  # Whole epochs stay epochs, as a method may make them longer.
+            per_epoch = max(1, len(train) // settings.batch_size)
+            length = {"local_epochs": steps // per_epoch}
+            steps -= steps % per_epoch
         run.task = dataclasses.replace(run.task, settings=settings.model_copy(update=length))
         # At least two clients, as methods that borrow from others need.
         run.shards = [dataclasses.replace(shard, train=train, val=train[:0])] * min(3, len(run.shards))
-        clients = run.clients(Checkpoint(Path(scratch), device))
-        loop = Loop(clients, len(run.split.sources))
-        loop.server.exchange_shares()
+        loop = run.start_loop(Checkpoint(Path(scratch), device))
 
         def timed_training() -> float:
             started, saving = time.perf_counter(), loop.checkpoint.seconds
@@ -53,7 +53,7 @@ def measure_rates(job: Job, device: torch.device, steps: int = 3) -> Rates:
 
         def timed_scoring() -> float:
             started = time.perf_counter()
-            clients.training_loss(0, loop.server.model, None)
+            loop.clients.training_loss(0, loop.server.model, None)
             return (time.perf_counter() - started) / len(train)
 
         step = min(timed_training(), timed_training()) / steps

@@ -25,13 +25,17 @@ class Coordinator:
         self._sizes = torch.tensor(channel.sizes, dtype=torch.float64)
         self.model = checkpoint.load("model") or copies_on(task.replica.initial, task.device)
         self.local_mean = checkpoint.load("local-mean")
-        """What stands in for the local tensors when the global model is scored, if that reads them."""
+        """The mean of the clients' local tensors. Empty unless scoring the global model reads them."""
         self.notes: list[str] = []
+
+    @property
+    def model_to_score(self) -> Tensors:
+        return self.model | self.local_mean
 
     def exchange_shares(self) -> list[Tensors]:
         """Gather, merge and publish the shares. This repeats exactly, so a resumed run just does it again."""
         task, shares = self._task, self._channel.collect_shares()
-        server = self._view(0, _scaled(self._sizes), task.replica.initial, {})
+        server = self._view(0, _normalized(self._sizes), task.replica.initial, {})
         with task.seeded("merge shares"):
             merged = task.method.merge_shares(server, shares)
         if isinstance(merged, Mapping):
@@ -58,9 +62,11 @@ class Coordinator:
                 f"In round {federation.round} the weighting gave {raw.tolist()}, not a weight ≥ 0 for each"
                 " client."
             )
-        return _scaled(raw), _scaled(raw[list(federation.cohort)])
+        return _normalized(raw), _normalized(raw[list(federation.cohort)])
 
-    def brief(self, server: Server, cohort: Sequence[int]) -> tuple[Tensors, dict[int, Tensors]]:
+    def broadcast_and_messages(
+        self, server: Server, cohort: Sequence[int]
+    ) -> tuple[Tensors, dict[int, Tensors]]:
         """Survey the cohort, and return the broadcast and the messages for single clients."""
         task, r = self._task, server.round
         surveying = type(task.method).survey is not Method.survey  # Spares others a model load per client.
@@ -134,7 +140,8 @@ class Coordinator:
         )
 
 
-def _scaled(weights: torch.Tensor) -> list[float]:
+def _normalized(weights: torch.Tensor) -> list[float]:
     """Make weights sum to 1. All zeros count as equal weights."""
-    equal = weights.min() == weights.max()
-    return [1 / len(weights)] * len(weights) if equal else (weights / weights.sum()).tolist()
+    if weights.min() == weights.max():
+        return [1 / len(weights)] * len(weights)
+    return (weights / weights.sum()).tolist()

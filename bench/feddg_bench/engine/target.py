@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from feddg_bench.analysis.metrics import ACCURACY, METRICS
 from feddg_bench.config.settings import tests_in_domain
 from feddg_bench.data.splits import Split
 from feddg_bench.data.table import ImageTable
@@ -14,6 +13,7 @@ from feddg_bench.engine.batches import count_classes, scan
 from feddg_bench.errors import Diverged, RunError
 from feddg_bench.hooks.network import Network
 from feddg_bench.hooks.parts import Stage
+from feddg_bench.results.metrics import ACCURACY, METRICS
 from feddg_bench.store.identity import RunSpec
 from feddg_bench.store.records import IN_DOMAIN, ClassCounts
 from feddg_bench.system import streams
@@ -52,12 +52,9 @@ class Target:
     def predictions_after(self, stage: Stage, model: Network) -> Predictions:
         """Have a stage predict the target's images, which it gets shuffled and unlabelled."""
         # From the order of the images' digests, so that not even the shuffle depends on a label.
-        indices = self._indices[
-            torch.from_numpy(self._table.columns["row"])[self._indices].argsort(stable=True)
-        ]
-        shuffled = indices[
-            torch.randperm(len(indices), generator=streams.generator(self._seed, "stage order"))
-        ]
+        by_digest = torch.from_numpy(self._table.columns["row"])[self._indices].argsort(stable=True)
+        order = torch.randperm(len(by_digest), generator=streams.generator(self._seed, "stage order"))
+        shuffled = self._indices[by_digest][order]
         batches = list(shuffled.split(stage.batch_size))
         if len(batches) > 1 and len(batches[-1]) < min(_SMALLEST_BATCH, stage.batch_size):
             batches[-2:] = [torch.cat(batches[-2:])]
@@ -76,22 +73,33 @@ class Target:
 
 
 class HeldOut:
-    """All that a training is scored on and no client holds."""
+    """The images that no client holds: the targets, the validation domains and the sources' test images."""
 
     def __init__(self, table: ImageTable, split: Split, spec: RunSpec) -> None:
         def pooled(domains: Iterable[int], use: str | None, name: str) -> Target | None:
             chosen = [table.select(domain, use) for domain in domains]
             return Target(table, torch.cat(chosen), spec.seed, name) if any(map(len, chosen)) else None
 
+        self.first_target = spec.targets[0]
+        self._metric = METRICS[spec.settings.metric]
         self.targets = {
-            name: Target(table, table.select(at), spec.seed) for name, at in split.targets.items()
+            name: Target(table, table.select(domain), spec.seed) for name, domain in split.targets.items()
         }
         self.validation = pooled(split.validation.values(), None, "the validation domains")
-        tested = {IN_DOMAIN: [*split.sources.values()]} if tests_in_domain(spec.settings) else {}
+        test_domains = {}
+        if tests_in_domain(spec.settings):
+            test_domains[IN_DOMAIN] = list(split.sources.values())
         if spec.settings.test_share:
-            tested |= {name: [at] for name, at in split.sources.items()}
-        found = {name: pooled(own, "test", "the sources' test images") for name, own in tested.items()}
-        self._tests = {name: images for name, images in found.items() if images}
+            test_domains |= {name: [domain] for name, domain in split.sources.items()}
+        self._tests = {
+            name: images
+            for name, domains in test_domains.items()
+            if (images := pooled(domains, "test", "the sources' test images"))
+        }
+
+    def validation_score(self, model: Network) -> float | None:
+        """The run's metric on the validation domains, if it has any."""
+        return self._metric.read(self.validation.counts(model)) if self.validation else None
 
     def counts(self, model: Network) -> dict[str, ClassCounts]:
         return {name: images.counts(model) for name, images in (self.targets | self._tests).items()}

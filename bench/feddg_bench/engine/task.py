@@ -44,14 +44,21 @@ class Task:
 
 def require_sound(where: str, model: Tensors, extras: Tensors | None = None) -> None:
     """Fail the run at the first tensor that is not finite, or that is a negative variance."""
-    floats = [item for item in [*model.items(), *(extras or {}).items()] if item[1].is_floating_point()]
     # A sum is finite only if its terms are, and is far quicker than testing each.
-    checks = [(f"{name} is not finite. Try a lower lr", tensor.sum().isfinite()) for name, tensor in floats]
+    checks = [
+        (f"{name} is not finite. Try a lower lr", tensor.sum().isfinite())
+        for name, tensor in [*model.items(), *(extras or {}).items()]
+        if tensor.is_floating_point()
+    ]
     checks += [
         (f"{name} is a variance, and has a negative entry", (tensor >= 0).all())
         for name, tensor in model.items()
         if name.endswith("running_var")
     ]
-    passed = torch.stack([check.to(checks[0][1].device) for _, check in checks]).tolist() if checks else []
+    if not checks:
+        return
+    problems, results = zip(*checks, strict=True)
+    # Stacked, to wait for the device only once.
+    passed = torch.stack([result.to(results[0].device) for result in results]).tolist()
     if not all(passed):
-        raise Diverged(f"Diverged in {where}: the tensor {checks[passed.index(False)][0]}.")
+        raise Diverged(f"Diverged in {where}: the tensor {problems[passed.index(False)]}.")

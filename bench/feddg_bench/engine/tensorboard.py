@@ -5,8 +5,8 @@ import textwrap
 from collections.abc import Mapping
 from pathlib import Path
 
-from feddg_bench.analysis.results import file_stem
 from feddg_bench.hooks.observer import Observer, RunInfo
+from feddg_bench.system.files import file_stem
 
 
 class TensorBoard(Observer):

@@ -14,14 +14,8 @@ from feddg_bench.config.settings import CLIP, Settings
 from feddg_bench.config.values import content_name
 from feddg_bench.data.cache import read_note, write_note
 from feddg_bench.errors import InputError, unknown
-from feddg_bench.hooks.tensors import Tensors, to_bytes
-from feddg_bench.models.clip import (
-    about_clip,
-    clip_folder,
-    clip_name,
-    image_tower,
-    packed_clip,
-)
+from feddg_bench.hooks.tensors import to_bytes
+from feddg_bench.models.clip import about_clip, clip_folder, clip_name, image_tower, packed_clip
 from feddg_bench.models.timm_sources import registered_name, require_trained_activation
 from feddg_bench.models.weights import load_backbone
 from feddg_bench.system.files import file_digest, json_digest, write_atomically
@@ -103,27 +97,33 @@ def fetch_weights(settings: Settings, cache: Path) -> Path | None:
     """Put the starting weights in the cache, so that workers need neither a network nor the user's file."""
     if not settings.weights and not settings.pretrained:
         return None
-    key = [settings.backbone, file_digest(settings.weights) if settings.weights else "pretrained"]
-    key = [content_name(folder)] if (folder := clip_folder(settings)) else key
-    key += filter(None, [backbone_code(settings.backbone)])
+    if folder := clip_folder(settings):
+        key = [content_name(folder)]
+    else:
+        key = [settings.backbone, file_digest(settings.weights) if settings.weights else "pretrained"]
+    if code := backbone_code(settings.backbone):
+        key.append(code)
     path = cache / "backbones" / f"{json_digest([*key, settings.image_size])[:24]}.safetensors"
-    checksum_file = path.with_suffix(".note")
+    note = path.with_suffix(".note")
+    noted_checksum = read_note(note)
     checksum = file_digest(path) if path.exists() else None
-    # Release 1 stored no checksum, and a machine without a network couldn't fetch its files again.
-    noted = read_note(checksum_file)
-    if checksum is None or noted not in (None, checksum):
-        if checksum:
-            log.warning(f"The cached weights '{path}' are damaged, and are made again.")
+    # A file with no noted checksum is trusted: a machine without a network couldn't fetch it again.
+    damaged = checksum and noted_checksum and checksum != noted_checksum
+    if damaged:
+        log.warning(f"The cached weights '{path}' are damaged, and are made again.")
+    if damaged or not checksum:
         write_atomically(path, _starting_weights(settings))
         checksum = file_digest(path)
-    if noted != checksum:
-        write_note(checksum_file, checksum)
+    if checksum != noted_checksum:
+        write_note(note, checksum)
     return path
 
 
 def _starting_weights(settings: Settings) -> bytes:
     if settings.weights:
-        return to_bytes(_from_file(settings, settings.weights))
+        backbone = _create(settings)
+        load_backbone(backbone, settings.backbone, settings.weights)
+        return to_bytes(backbone.state_dict())
     if not (folder := clip_folder(settings)):
         return _download(settings)
     try:
@@ -135,7 +135,8 @@ def _starting_weights(settings: Settings) -> bytes:
 
 
 def _cause(error: Exception) -> str:
-    return f"{type(error).__name__}: {next(iter(str(error).strip().splitlines()), '')}"
+    first_line = str(error).strip().partition("\n")[0]
+    return f"{type(error).__name__}: {first_line}"
 
 
 def _download(settings: Settings) -> bytes:
@@ -164,12 +165,6 @@ def _download(settings: Settings) -> bytes:
             f" their place. Give a local copy with {local}. Results with another --set backbone=NAME are not"
             " comparable."
         ) from error
-
-
-def _from_file(settings: Settings, path: Path) -> Tensors:
-    backbone = _create(settings)
-    load_backbone(backbone, settings.backbone, path)
-    return backbone.state_dict()
 
 
 def _load_cached(backbone: nn.Module, weights: Path) -> None:

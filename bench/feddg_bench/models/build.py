@@ -32,11 +32,11 @@ class Models(NamedTuple):
     local: list[str]
     """The classifier's tensors that stay on the clients."""
     frozen: Tensors
-    """Those that the settings freeze, and that the method leaves as they are."""
+    """The tensors that the settings freeze, and that the method leaves as they are."""
     taken_over: list[str]
-    """Those that the settings freeze, and that the method changes, removes or keeps local."""
+    """The tensors that the settings freeze, and that the method changes, removes or keeps local."""
     needs_backbone: bool
-    """Whether the method's build reached for a backbone that was left out."""
+    """Whether the method's build replaced the backbone, or used one that was left out."""
     own_backbone: str
     """Describes the backbone if the method has replaced it, or trains some of it that the settings freeze."""
 
@@ -59,9 +59,11 @@ def build_models(
     before = {name: tensor.clone() for name, tensor in unchanging(model).items()}
     helper = method.auxiliary() if with_auxiliary else None
     backbone = model.backbone
-    held_fixed = [] if cached_width else [w for w in backbone.parameters() if not w.requires_grad]
-    was_reached = backbone.was_reached if cached_width else lambda: False
-    was_reached()
+    if cached_width:
+        frozen_weights = []
+        backbone.was_reached()  # Asking resets it, so that only the method's own use counts below.
+    else:
+        frozen_weights = [weight for weight in backbone.parameters() if not weight.requires_grad]
     try:
         with streams.seeded(spec.seed, "build auxiliary"):
             auxiliary = helper.build(model, setup).eval() if helper else None
@@ -71,7 +73,7 @@ def build_models(
         raise InputError(f"{spec.method.label} can't run: {str(error).rstrip('.')}.") from error
     if not isinstance(model, Network):
         raise InputError(f"{spec.method.name}.build must return the model.")
-    needs_backbone = was_reached() or model.backbone is not backbone
+    used_absent_backbone = bool(cached_width) and backbone.was_reached()
     if settings.freeze_bn and not batch_norms(model.backbone):
         raise InputError(f"freeze_bn has no use: {settings.backbone} has no BatchNorm layer.")
     local = local_names(model, method)
@@ -81,22 +83,28 @@ def build_models(
         if name in before and name not in local and torch.equal(tensor, before[name])
     }
     replaced = model.backbone is not backbone and backbone not in model.backbone.modules()
-    own = replaced or any(weight.requires_grad for weight in held_fixed)
-    taken_over = sorted(before.keys() - frozen.keys())
+    unfrozen = any(weight.requires_grad for weight in frozen_weights)
     return Models(
-        model, auxiliary, local, frozen, taken_over, needs_backbone, _described(model) if own else ""
+        classifier=model,
+        auxiliary=auxiliary,
+        local=local,
+        frozen=frozen,
+        taken_over=sorted(before.keys() - frozen.keys()),
+        needs_backbone=used_absent_backbone or model.backbone is not backbone,
+        own_backbone=_describe_backbone(model) if replaced or unfrozen else "",
     )
 
 
-def _described(model: Network) -> str:
+def _describe_backbone(model: Network) -> str:
     weights = list(model.backbone.parameters())
     total, trained = sum(w.numel() for w in weights), sum(w.numel() for w in weights if w.requires_grad)
     return f"{type(model.backbone).__name__}, in which {trained:,} of {total:,} parameters train"
 
 
 def build_network(spec: RunSpec, weights: Path | None, cached_width: int | None = None) -> Network:
-    """Build what the settings describe, before a method changes it. `cached_width` spares the backbone."""
-    settings, frozen = spec.settings, [""]  # The backbone's name for itself.
+    """Build what the settings describe, before a method changes it. `cached_width` omits the backbone."""
+    settings = spec.settings
+    frozen = [""]  # The names of the backbone's frozen layers. The empty name is the whole backbone.
     with streams.seeded(spec.seed, "init"):
         if settings.train == "all":
             backbone, width = build_backbone(settings, weights)

@@ -54,7 +54,7 @@ def _blocks_between_hooks(module: nn.Module) -> Iterator[nn.Module]:
         runs_its_class = "forward" not in vars(child) and type(child).forward is not nn.Module.forward
         if _has_hooks_inside(child) or not runs_its_class:
             yield from _blocks_between_hooks(child)
-        elif any(True for _ in child.children()):
+        elif list(child.children()):
             yield child
 
 

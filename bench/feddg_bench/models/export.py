@@ -2,9 +2,8 @@
 
 import json
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 import safetensors
@@ -26,11 +25,8 @@ from feddg_bench.models.runner import Runner
 from feddg_bench.models.stored import clip_file, whole_model
 from feddg_bench.store.identity import RunSpec
 from feddg_bench.store.records import Record
+from feddg_bench.store.runs import RunFolder
 from feddg_bench.system.files import write_atomically
-
-if TYPE_CHECKING:
-    from feddg_bench.analysis.entries import Entry
-    from feddg_bench.analysis.selection import Rule
 
 log = logging.getLogger(__name__)
 
@@ -39,31 +35,10 @@ _SQUASHED = "bilinear with antialiasing, to a square, without cropping"
 _CROPPED = "bicubic with antialiasing, of the short side, and then a centre crop"
 
 
-def export_model(
-    entries: "Sequence[Entry]", out: Path, cache: Path | None = None, rule: "Rule | None" = None
-) -> Record:
-    """Write the selected model of the one finished run among these, and return its record."""
-    plain = [entry for entry in entries if entry.summary and not entry.stage]
-    if not plain:
-        staged = (
-            " A stage's adapted model isn't kept: name the recipe without it."
-            if any(e.stage for e in entries)
-            else ""
-        )
-        raise InputError(f"No finished run matches.{staged} `bench status` lists the runs.")
-    if len(plain) > 1:
-        found = first_few([f"{entry.folder.id} ({entry.spec})" for entry in plain], 4, "; ")
-        raise InputError(
-            f"{len(plain)} runs match. Choose one with --run, or --methods, --targets and --seeds: {found}."
-        )
+def export_model(folder: RunFolder, record: Record, out: Path, cache: Path | None = None) -> None:
+    """Write a record's selected model, whole."""
     if out.exists() and out.stat().st_size and not _is_an_export(out):
         raise InputError(f"'{out}' is not from `bench export`, so it is left as it is. Choose another --out.")
-    folder, record = plain[0].folder, plain[0].record
-    assert record
-    if rule:
-        if not (model := rule.kept and rule.kept(record)):
-            raise InputError(f"This run keeps no model under --select {rule.name}.")
-        record = record.model_copy(update={"selected": model})
     spec, state = record.spec, whole_model(folder, record, cache)
     settings, clip = spec.settings, clip_file(folder, record, cache)
     text_tower, description = for_export(clip, settings.head == "text") if clip else ({}, {})
@@ -84,7 +59,6 @@ def export_model(
         "run": spec.model_dump_json(),
     }
     write_atomically(out, to_bytes(state, metadata | description))
-    return record
 
 
 def _is_an_export(path: Path) -> bool:

@@ -1,7 +1,7 @@
 """The feature cache: what a frozen backbone gives for each image, computed once for all runs.
 
 It is a folder of small chunks, each named after its images and closed by a checksum. Any number of
-processes can fill it together, a kill loses the chunks in hand, and a damaged one is computed again.
+processes can fill it together, a kill loses only the unfinished chunks, and a damaged one is computed again.
 """
 
 import copy
@@ -92,7 +92,10 @@ class FeatureCache:
     ) -> None:
         assert files.folder
         key = [_VERSION, settings.backbone, files.backbone_sha256, settings.image_size, precision]
-        key += filter(None, [backbone_code(settings.backbone), device.type != "cpu" and device.type])
+        if code := backbone_code(settings.backbone):
+            key.append(code)
+        if device.type != "cpu":
+            key.append(device.type)
         self.folder = files.folder / json_digest(key)[:24]
         self._files, self._data, self._settings, self._weights = files, data, settings, weights
         self._bf16, self._device = precision == "bf16", device
@@ -102,16 +105,16 @@ class FeatureCache:
     def open(self) -> FeatureTable:
         """Read the features, after computing any that are absent or damaged."""
         features = torch.empty(1 + self._settings.views, len(self._images.labels), self._files.width)
-        left = self._chunks
-        while left:
-            found = ((chunk, self._read(chunk)) for chunk in left)
-            left = []
-            for chunk, values in found:
-                if values is None:
-                    left.append(chunk)
+        unread = self._chunks
+        while unread:
+            lacking = []
+            for chunk in unread:
+                if (values := self._read(chunk)) is None:
+                    lacking.append(chunk)
                 else:
                     features[chunk.view, chunk.indices] = values
-            self._compute_all(left, workers=1)
+            self._compute_all(lacking, workers=1)
+            unread = lacking
         return FeatureTable(self._data, features.to(self._device))
 
     def fill(self, workers: int) -> None:
@@ -164,21 +167,24 @@ class FeatureCache:
         started = reported = time.monotonic()
         pool = ThreadPoolExecutor(workers)
         try:
-            # First pass over what other processes have in hand, and only then wait for it.
+            # First skip the chunks that other processes are computing, and then wait for those.
             for wait in (False, True):
                 answers = zip(chunks, pool.map(partial(self._compute, wait=wait), chunks), strict=True)
                 chunks = []
                 for chunk, ready in answers:
-                    chunks += [] if ready else [chunk]
-                    done += ready * len(chunk.indices)
-                    if done and (now := time.monotonic()) - reported >= _SECONDS_BETWEEN_REPORTS:
-                        left, reported = timedelta(seconds=round((now - started) * (total / done - 1))), now
+                    if ready:
+                        done += len(chunk.indices)
+                    else:
+                        chunks.append(chunk)
+                    if done and time.monotonic() - reported >= _SECONDS_BETWEEN_REPORTS:
+                        reported = time.monotonic()
+                        left = timedelta(seconds=round((reported - started) * (total / done - 1)))
                         log.info(f"Features: {done:,} of {total:,} images, {left} left.")
         finally:
             pool.shutdown(cancel_futures=True)
 
     def _compute(self, chunk: _Chunk, wait: bool) -> bool:
-        """See to it that the chunk is stored. Without `wait`, give up if another process has it in hand."""
+        """Compute the chunk unless it is stored. Without `wait`, return False if it is locked."""
         try:
             with FileLock(chunk.file.with_suffix(".lock")).acquire(blocking=wait):
                 refresh(self.folder)
@@ -191,7 +197,8 @@ class FeatureCache:
 
     @torch.no_grad()
     def _features_of(self, indices: Tensor, view: int) -> Tensor:
-        (normalize, backbone), (images,) = self._backbone, self._images.load([indices])
+        normalize, backbone = self._backbone
+        (images,) = self._images.load([indices])
         if view:
             images = fixed_views(
                 self._images, images, indices, [view] * len(indices), self._settings.augmentation
@@ -218,5 +225,5 @@ def backbone_digest(backbone: torch.nn.Module) -> str:
 
 
 def _checksum(chunk: _Chunk, content: bytes) -> bytes:
-    """It covers the file's name too, so that one chunk can't pass for another."""
+    """The CRC-32 of the content and the file's name, so that one chunk can't pass for another."""
     return zlib.crc32(content, zlib.crc32(f"{chunk.file.parent.name}/{chunk.file.name}".encode())).to_bytes(4)

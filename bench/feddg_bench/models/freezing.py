@@ -18,14 +18,16 @@ def freeze(backbone: nn.Module, patterns: Sequence[str]) -> list[str]:
     for pattern in patterns:
         found = [name for name in [*layers, *weights] if fnmatchcase(name, pattern)]
         if not found:
-            near_the_top = [name for name in layers if name.count(".") < 2] + [
-                n for n in weights if "." not in n
-            ]
+            near_the_top = [name for name in layers if name.count(".") < 2]
+            near_the_top += [name for name in weights if "." not in name]
             typo = unknown("layer to freeze:", pattern, near_the_top)
             raise InputError(f"{typo} --set freeze=none trains every layer.")
         for name in found:
-            (weights[name] if name in weights else backbone.get_submodule(name)).requires_grad_(False)
-        frozen += [name for name in found if name not in weights]
+            if name in weights:
+                weights[name].requires_grad_(False)
+            else:
+                backbone.get_submodule(name).requires_grad_(False)
+                frozen.append(name)
     return frozen
 
 

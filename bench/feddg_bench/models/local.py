@@ -21,7 +21,8 @@ def local_names(model: nn.Module, method: Method) -> list[str]:
     owner = type(method).__name__
     if isinstance(method.local, str | type):
         raise InputError(f"{owner}.local must be a tuple. One entry needs a comma after it: (entry,).")
-    modules, state, names = dict(model.named_modules(remove_duplicate=False)), model.state_dict(), []
+    modules, state = dict(model.named_modules(remove_duplicate=False)), model.state_dict()
+    names = []
     for entry in method.local:
         if isinstance(entry, str):
             found = [n for n in state if fnmatchcase(n, entry) or fnmatchcase(n, f"{entry}.*")]

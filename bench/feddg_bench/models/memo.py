@@ -1,7 +1,7 @@
-"""The feature cache's counterpart for a ResNet whose first layers alone are frozen.
+"""Remembers the outputs of a ResNet's frozen first layers, where the later layers train.
 
 Validation images pass through those layers twice a round. Their outputs are too large to store, so they
-are kept in memory. The same test, `is_pure`, decides what may be cached, and no hook can tell.
+are kept in memory. As for the feature cache, `is_pure` decides what may be kept, so no hook can tell.
 """
 
 import hashlib

@@ -29,7 +29,7 @@ class _WithFrozen(dict[str, Tensor]):
         return self.frozen[name]
 
 
-def _forgive_absent(frozen: Collection[str], network: nn.Module, misfits: Any) -> None:
+def _allow_missing_frozen(frozen: Collection[str], network: nn.Module, misfits: Any) -> None:
     misfits.missing_keys[:] = [name for name in misfits.missing_keys if name not in frozen]
 
 
@@ -46,7 +46,7 @@ class Replica:
         self.network, self.device = network, device
         self._local, self._frozen_names = set(local), set(frozen)
         # So that a hook's `model.load_state_dict(client.start)` works too.
-        network.register_load_state_dict_post_hook(partial(_forgive_absent, self._frozen_names))
+        network.register_load_state_dict_post_hook(partial(_allow_missing_frozen, self._frozen_names))
         self.frozen = self._live_frozen()
         self._frozen_digest = digest(self.frozen)
         self.initial, self._initial_local = self.snapshot()

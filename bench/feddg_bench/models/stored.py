@@ -37,15 +37,15 @@ def clip_file(folder: RunFolder, record: Record, cache: Path | None) -> Path | N
 
 def _starting_weights(folder: RunFolder, record: Record, cache: Path | None) -> Path | None:
     """Find the file of the weights that a run began with, or make it again."""
-    plan, settings = folder.plan(), record.spec.settings
-    planned = plan and plan.request.cache
+    claim, settings = folder.claim(), record.spec.settings
+    planned = claim and claim.study.cache
     cache = cache_folder(cache or (planned if planned and planned.is_dir() else None))
     try:
         if is_content_name(name := settings.backbone):
-            own = _own("folder", name, plan.file_for("backbone", name) if plan else None)
+            own = _own("folder", name, claim.files.get(name) if claim else None)
             settings = settings.model_copy(update={"backbone": f"{CLIP}{own}"})
         if name := str(settings.weights or ""):
-            own = _own("file", name, plan.file_for("weights", name) if plan else None)
+            own = _own("file", name, claim.files.get(name) if claim else None)
             settings = settings.model_copy(update={"weights": own})
         return fetch_weights(settings, cache)
     except InputError as error:

@@ -15,8 +15,7 @@ from feddg_bench.models.clip import about_clip, is_exported, text_tower
 from feddg_bench.system.files import json_digest
 
 _CPU = torch.device("cpu")
-_ENDS = 2
-"""The start token and the end token."""
+_START_AND_END_TOKENS = 2
 
 
 @cache
@@ -33,7 +32,7 @@ class ClipText:
         assert file
         self._file, self._about = file, about_clip(file)
         self.logit_scale = self._about.logit_scale
-        self._most_tokens = self._about.config["text_cfg"].get("context_length", 77) - _ENDS
+        self._most_tokens = self._about.config["text_cfg"].get("context_length", 77) - _START_AND_END_TOKENS
         self._last_scored: tuple[Tensor, Tensor] | None = None
 
     def __deepcopy__(self, memo: object) -> Self:
@@ -75,14 +74,14 @@ class ClipText:
     def check(self, texts: Sequence[str]) -> None:
         """Refuse the classes' prompts if one is too long, or if CLIP can't tell two of them apart."""
         seen: dict[tuple[int, ...], int] = {}
-        for place, text in enumerate(texts):
+        for index, text in enumerate(texts):
             tokens = tuple(_tokenizer().encode(text))
             if len(tokens) > self._most_tokens:
                 raise InputError(
                     f"The prompt '{text}' has {len(tokens)} tokens, and CLIP reads at most"
                     f" {self._most_tokens}. Shorten it."
                 )
-            if (first := seen.setdefault(tokens, place)) != place:
+            if (first := seen.setdefault(tokens, index)) != index:
                 raise InputError(
                     f"Two classes have the same tokens, as '{texts[first]}' and '{text}'. Give one of them"
                     " other words with --class-names."

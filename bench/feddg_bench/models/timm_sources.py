@@ -24,7 +24,7 @@ def registered_name(name: str) -> str:
     import timm
 
     if name.startswith("local-dir:"):
-        raise _settings_for_folder(Path(name.removeprefix("local-dir:")).expanduser())
+        raise _folder_refusal(Path(name.removeprefix("local-dir:")).expanduser())
     repository = re.sub("^hf[-_]hub:", "", name)
     if repository == name and "/" not in name.removeprefix("timm/"):
         return name.removeprefix("timm/")
@@ -35,21 +35,17 @@ def registered_name(name: str) -> str:
     ):
         return registered
     if (path := Path(name).expanduser()).is_dir():
-        raise _settings_for_folder(path)
+        raise _folder_refusal(path)
     if path.is_file():
         raise InputError(
             f"'{name}' is a file. Give it as --set weights=FILE, and its architecture as the backbone."
         )
     repository, _, revision = repository.partition("@")
     folder = repository.rpartition("/")[2]
-    fetch = [
-        "hf",
-        "download",
-        repository,
-        *(["--revision", revision] if revision else []),
-        "--local-dir",
-        folder,
-    ]
+    fetch = ["hf", "download", repository]
+    if revision:
+        fetch += ["--revision", revision]
+    fetch += ["--local-dir", folder]
     raise InputError(
         f"'{name}' is not among the weights that timm registers. If it is a timm model on Hugging Face,"
         f" fetch it with `{shlex.join(fetch)}`. Then --set {shlex.quote(f'backbone=local-dir:{folder}')}"
@@ -81,8 +77,8 @@ def _quickgelu_variant(name: str) -> str | None:
     return None
 
 
-def _settings_for_folder(folder: Path) -> InputError:
-    """Word the error that gives the architecture and the file of a model that timm saved."""
+def _folder_refusal(folder: Path) -> InputError:
+    """Make the error for a folder that timm saved, with the settings that load its weights if any do."""
     import timm
 
     if not folder.is_dir():
@@ -122,9 +118,8 @@ def _settings_for_folder(folder: Path) -> InputError:
         return InputError(
             f"'{file}' normalises images as no registered {architecture} does, and no setting can."
         )
-    files = [folder / name for name in _USUAL_FILES if (folder / name).is_file()][:1] or [
-        path for path in sorted(folder.iterdir()) if path.name.endswith(_SUFFIXES)
-    ]
+    usual = [folder / name for name in _USUAL_FILES if (folder / name).is_file()]
+    files = usual[:1] or [path for path in sorted(folder.iterdir()) if path.name.endswith(_SUFFIXES)]
     if not files:
         return InputError(f"'{folder}' holds no file of weights.")
     weights = files[0] if len(files) == 1 else f"{folder}/FILE"
@@ -139,9 +134,8 @@ def _changed_arguments(architecture: str, arguments: Mapping[str, object]) -> li
     import timm
 
     model = timm.create_model(architecture)
-    pooling = getattr(getattr(model, "head", None), "global_pool", None) or getattr(
-        model, "global_pool", None
-    )
+    head = getattr(model, "head", None)
+    pooling = getattr(head, "global_pool", None) or getattr(model, "global_pool", None)
     defaults = {"in_chans": 3, "global_pool": getattr(pooling, "pool_type", pooling)}
     ours_to_set = ("num_classes", "img_size")
     return [

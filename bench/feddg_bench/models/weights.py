@@ -44,6 +44,7 @@ def load_backbone(backbone: nn.Module, title: str, path: Path) -> None:
     # Files from before PyTorch 0.4.1 have no BatchNorm counters.
     needed = [name for name in own if not name.endswith("num_batches_tracked")]
     endings = tuple(needed)
+    # For each prefix, how many of the needed tensors stand under it.
     matches = Counter(
         name.removesuffix(end)
         for name in tensors
@@ -89,6 +90,12 @@ class _PlainMapping:
         return OrderedDict()
 
 
+def _stand_in(name: str) -> type:
+    """Make a harmless class for one that a file names. PyTorch needs a separate class for each name."""
+    is_mapping = re.search("(?i)dict$|CfgNode$|Munch$", name)
+    return type("StandIn", (_PlainMapping if is_mapping else _Inert,), {})
+
+
 def _load(path: Path) -> object:
     """Return a file's tensors and plain containers. Any other object in it becomes an inert one."""
     classes = list(_USUAL_CLASSES)
@@ -97,18 +104,7 @@ def _load(path: Path) -> object:
             return safetensors.torch.load_file(path)
         with contextlib.suppress(ValueError):
             classes += torch.serialization.get_unsafe_globals_in_checkpoint(path)
-        # PyTorch keeps one name for each class, so each name gets a class of its own.
-        stand_ins: list[Any] = [
-            (
-                type(
-                    "StandIn",
-                    (_PlainMapping if re.search("(?i)dict$|CfgNode$|Munch$", name) else _Inert,),
-                    {},
-                ),
-                name,
-            )
-            for name in classes
-        ]
+        stand_ins: list[Any] = [(_stand_in(name), name) for name in classes]
         with torch.serialization.safe_globals(stand_ins):
             return torch.load(path, map_location="cpu", weights_only=True)
     except OSError as error:
@@ -151,20 +147,18 @@ def _all_tensors(content: object, path: Path) -> Tensors:
 
     if tensors := dict(walk(content, ())):
         return tensors
-    keys = (
-        f"the keys {first_few(list(content))}"
-        if isinstance(content, dict)
-        else "one object, such as a whole model"
-    )
-    raise InputError(f"'{path}' holds {keys}, but no tensors that can be read safely. {_HOW_TO_SAVE}")
+    held = "one object, such as a whole model"
+    if isinstance(content, dict):
+        held = f"the keys {first_few(list(content))}"
+    raise InputError(f"'{path}' holds {held}, but no tensors that can be read safely. {_HOW_TO_SAVE}")
 
 
 def _under(prefix: str, tensors: Tensors, backbone: nn.Module) -> Tensors:
     """Return the tensors under a prefix and without it, apart from the backbone's old classifier."""
     classifier = getattr(backbone, "pretrained_cfg", {}).get("classifier") or ()
-    heads = tuple(
-        f"{prefix}{name}." for name in ([classifier] if isinstance(classifier, str) else classifier)
-    )
+    if isinstance(classifier, str):
+        classifier = [classifier]
+    heads = tuple(f"{prefix}{name}." for name in classifier)
     return {
         name.removeprefix(prefix): tensor
         for name, tensor in tensors.items()
@@ -198,9 +192,9 @@ def _choose_copy(copies: dict[str, Tensors], needed: Sequence[str], path: Path) 
     if all(torch.equal(copies[first][name], copies[other][name]) for other in others for name in needed):
         return first
     usual = [f"{key}.{wrapper}" for key in _USUAL_KEYS for wrapper in ("", "module.")]
-    chosen = [prefix for prefix in usual if prefix in copies][:1] or [
-        prefix for prefix in copies if not _TRAILING_COPY.search(prefix)
-    ]
+    chosen = [prefix for prefix in usual if prefix in copies][:1]
+    if not chosen:
+        chosen = [prefix for prefix in copies if not _TRAILING_COPY.search(prefix)]
     listed = first_few([repr(prefix) for prefix in copies])
     if len(chosen) != 1:
         raise InputError(f"'{path}' holds several copies of the backbone, under {listed}. {_HOW_TO_SAVE}")

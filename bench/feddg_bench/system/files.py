@@ -3,23 +3,29 @@
 import contextlib
 import errno
 import hashlib
+import io
 import json
 import os
+import shutil
+import tempfile
 import uuid
 from pathlib import Path
+from typing import BinaryIO
+
+from feddg_bench.errors import InputError
 
 HEX = "[0-9a-f]"
 PARTIAL_FILES = f".*.{HEX * 8}.partial"
 """The pattern of what a kill leaves of a write."""
 
 
-def write_atomically(path: Path, content: bytes) -> None:
+def write_atomically(path: Path, content: bytes | BinaryIO) -> None:
     """Write a file so that a kill or a power cut leaves the old one or the new one. Errors name `path`."""
     partial = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
     try:
         _make_folder(path.parent)
         with partial.open("wb") as file:
-            file.write(content)
+            shutil.copyfileobj(io.BytesIO(content) if isinstance(content, bytes) else content, file)
             file.flush()
             os.fsync(file.fileno())
         partial.replace(path)
@@ -89,3 +95,18 @@ def canonical_json(value: object) -> bytes:
 
 def json_digest(value: object) -> str:
     return hashlib.sha256(canonical_json(value)).hexdigest()
+
+
+def file_stem(name: str) -> str:
+    """Make a user's name safe in file names and LaTeX labels."""
+    return "".join(c if c.isascii() and c.isalnum() else "-" for c in name)[:40].strip("-")
+
+
+def require_writable(folder: Path) -> None:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise InputError(
+            f"Can't write to the folder '{folder}': {error.strerror}. Choose another."
+        ) from error

@@ -1,4 +1,4 @@
-"""Recognising by their content the reports and pictures of release 2, which kept no list of them."""
+"""Recognising our reports and pictures by their content, in a folder that has no list of them."""
 
 import re
 from pathlib import Path
@@ -12,17 +12,16 @@ _STARTS = {
     ".tex": rb"(%b)?%b|%% \\caption\{.*\\end\{tabular\}%%\n" % (_PREAMBLE, _TABLE),
     ".html": rb".*<title>feddg-bench report</title>",
     ".md": rb"[^\n]*\n\n\| [^\n]*\n\| :-- \| ",
-    ".txt": rb".*?\n-+(  -+)+\n",
     ".csv": rb"dataset,recipe,target,seed,(round,accuracy,model_sha256|round,client,weight|trial,trials),",
     ".png": rb"\x89PNG.*Software\x00Matplotlib.*Description\x00",
     ".pdf": rb"%PDF.*/Producer \(Matplotlib",
 }
-_WRITTEN_WITH = {".md": ".tex", ".txt": ".tex", ".pdf": ".png"}
+_WRITTEN_WITH = {".md": ".tex", ".pdf": ".png"}
 """These kinds look too much like anyone's, so a file of ours must lie beside them under the same name."""
 _SHEET_GREY = (0xE4, 0xE4, 0xE4)
 
 
-def is_from_an_earlier_release(file: Path) -> bool:
+def looks_like_ours(file: Path) -> bool:
     if file.name.endswith("-contact-sheet.png"):
         return _is_contact_sheet(file)
     if file.suffix == ".csv" and not _starts_as_ours(file):

@@ -11,8 +11,8 @@ import numpy as np
 from PIL import Image
 from torch import Tensor
 
-from feddg_bench.config.request import Request, Resources
 from feddg_bench.config.settings import CLIP
+from feddg_bench.config.study import Resources, Study
 from feddg_bench.engine.devices import choose_device, configured
 from feddg_bench.engine.jobs import Job
 from feddg_bench.engine.run import Run
@@ -21,7 +21,7 @@ from feddg_bench.hooks.tensors import Tensors, copies_on, to_bytes
 from feddg_bench.models.clip import require_open_clip
 from feddg_bench.store.checkpoint import read_model
 from feddg_bench.store.records import KeptModel, Record
-from feddg_bench.sweeps.plan import plan
+from feddg_bench.study.plan import plan
 from feddg_bench.system import streams
 from feddg_bench.system.files import write_atomically
 
@@ -59,18 +59,18 @@ class Sandbox:
         data = self.folder / f"data-{target_seed}"
         if not data.exists():
             _draw(data, target_seed)
-        request = Request(
-            recipes=[recipe],
-            dataset=str(data),
+        study = Study(
+            methods=[recipe],
+            datasets=[str(data)],
             preset=preset,
             targets=[_TARGET],
             seeds=[0],
-            settings=settings,
+            settings=dict(settings),
             plugins=self.plugins,
             results=self.folder / "results",
             cache=self.folder / "cache",
         )
-        return plan(request, Resources(device=device)).jobs[0]
+        return plan(study, Resources(device=device)).jobs[0]
 
 
 class Trained(NamedTuple):
