@@ -11,6 +11,7 @@ import torch
 
 import feddg_bench
 from feddg_bench.engine.loop import Loop
+from feddg_bench.store.checkpoint import Checkpoint
 from feddg_bench.store.runs import run_folders
 from helpers import train
 
@@ -66,6 +67,14 @@ def test_its_half_finished_run_goes_on_to_the_same_end(monkeypatch):
     assert losses(resumed.rounds) == pytest.approx(losses(unbroken.rounds), abs=1e-5)
     timeless = {"seconds", "checkpoint_seconds"}
     assert resumed.cost.model_dump(exclude=timeless) == unbroken.cost.model_dump(exclude=timeless)
+
+
+def test_an_auxiliary_networks_optimiser_is_read_as_its_clients_until_that_is_saved_again():
+    (folder,) = Path("unfinished/auxiliary").glob("*/checkpoint")
+    checkpoint = Checkpoint(folder, torch.device("cpu"))
+    assert "optimizers/main by position/1/exp_avg" in checkpoint.load("client-0")
+    checkpoint.save("client-0", {"optimizers/main/bias/exp_avg": torch.ones(3)})
+    assert list(checkpoint.load("client-0")) == ["optimizers/main/bias/exp_avg"]
 
 
 def test_its_plugin_trains_the_same_from_the_start():

@@ -104,7 +104,7 @@ def test_its_exported_model_predicts_as_it_was_scored(study, bench):
 def test_commands_are_repeated_over_its_files(study, bench):
     for name in ("REPORT", "CHECK"):
         bench(*STUDY[name])
-    assert Path("written/data-94d4ed-ga-1.png").exists()
+    assert Path("written/plots/data-94d4ed-ga-1.png").exists()
 
 
 def test_the_upgrade_steps_find_its_run_on_data_with_a_copy(study, bench, played, no_plots):

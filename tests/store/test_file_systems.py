@@ -11,7 +11,7 @@ import pytest
 
 from feddg_bench import InputError
 from feddg_bench.engine.jobs import Outcome
-from feddg_bench.sweeps.launchers.backlog import Backlog
+from feddg_bench.launch.backlog import Backlog
 from feddg_bench.system.files import write_atomically
 from helpers import open_run, train
 

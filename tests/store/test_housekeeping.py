@@ -11,8 +11,8 @@ from pathlib import Path
 import pytest
 
 import feddg_bench
-from feddg_bench.analysis.selection import SOURCE_VAL
 from feddg_bench.reporting.tables.table import size_text
+from feddg_bench.results.selection import SOURCE_VAL
 from feddg_bench.store import documents
 from feddg_bench.store.merge import merge
 from feddg_bench.store.prune import prune
@@ -109,7 +109,7 @@ def test_merge_never_overwrites_a_run(store, bench):
     documents.write(folder.record_file, record.model_copy(update={"selected": other}))
     before = contents("all")
     printed = bench("store", "merge", store, "--results", "all").out
-    assert f"kept this store's {record.selected.accuracy:.2f}%" in printed and "not 12.34%" in printed
+    assert f"(model {record.selected.model_sha256[:8]}" in printed and "(model ffffffff" in printed
     assert contents("all") == before
 
 
@@ -183,7 +183,7 @@ def test_prune_passes_over_live_runs_and_what_it_cannot_judge(store):
     running, queued = finished(store)
     before = results_in(store)
     with running.lock(), live_command(store) as command:
-        queued.note_plan(queued.plan().model_copy(update={"command": command}))
+        queued.note_claim(queued.claim().model_copy(update={"command": command}))
         writing = running.path / ".model-0.safetensors.0a0a0a0a.partial"
         writing.touch()
         list(prune(store, "none", confirmed=True))
@@ -247,8 +247,8 @@ def test_runs_keep_fewer_models_and_the_same_scores(original, tiny, keep, models
 def test_a_model_that_was_not_kept_is_explained_and_can_be_got_back(tiny, bench, no_plots):
     run = ["run", *flags(tiny), "--targets", "d", "--seeds", "0", "--methods"]
     bench(*run, "fedavg", "--keep-models", "none")
-    for command, code in ((["export"], 2), (["diagnose"], 2), ([*run, "tent"], 1)):
-        assert re.search("was not kept.*bench store merge", bench(*command, expect=code).err)
+    for command in ("export", "diagnose"):
+        assert re.search("was not kept.*bench store merge", bench(command, expect=2).err)
     bench(*run, "fedavg", "--results", "again")
     assert "Added 0 stage score(s) and" in bench("store", "merge", "again").out
     bench(*run, "tent")

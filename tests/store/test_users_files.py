@@ -10,7 +10,7 @@ import torch
 
 import feddg_bench
 from feddg_bench.engine.loop import Loop
-from helpers import flags, train, write_plugin
+from helpers import flags, report_file, train, write_plugin
 
 QUICK = {"rounds": 1}
 HERS = "Two years of work.\n"
@@ -71,7 +71,7 @@ def test_export_replaces_only_an_export(bench, tiny):
         bench("export", "--out=ours.safetensors")
 
 
-@pytest.mark.parametrize("name", ["paper.tex", "paper.csv", "report.tex", "report.md", "runs.csv"])
+@pytest.mark.parametrize("name", ["paper.tex", "tables/paper.csv", "report.tex", "report.md", "runs.csv"])
 def test_a_report_replaces_no_file_of_a_user(bench, tiny, no_plots, name):
     train("fedavg", tiny, QUICK, results="results/runs")
     Path("paper.toml").write_text(SUITE)
@@ -93,8 +93,8 @@ def test_a_report_replaces_its_own_files_unless_they_were_edited(bench, tiny, no
 
 
 def test_a_run_is_refused_before_it_trains_if_its_report_has_no_room(bench, tiny):
-    write("reports/runs/report.tex")
-    assert "report.tex" in bench("run", "--methods=fedavg", *flags(tiny), "--seeds=0", expect=2).err
+    write("reports/runs/table2.tex")
+    assert "table2.tex" in bench("reproduce", "table2", *flags(tiny), "--seeds=0", expect=2).err
     assert not Path("results").exists()
 
 
@@ -181,6 +181,6 @@ def test_nothing_that_is_made_to_be_shared_has_an_absolute_path(bench, tiny, tmp
     bench("export", "--results", home / "runs", "--out=reports/runs/model.safetensors")
     for file, content in contents("reports").items():
         assert b"Hara" not in content and tmp_path.name.encode() not in content, file
-    page = Path("reports/runs/report.html").read_text()
+    page = report_file("report.html").read_text()
     assert "--dataset PATH/TO/tiny" in page and "--plugin mine.py" in page and "mine.py, line" in page
     assert shlex.quote(str(home / "data/tiny")) in printed

@@ -1,6 +1,6 @@
 """Tensors that outlive a round, committed atomically.
 
-Files are never overwritten. A round writes new ones, and becomes real when `state.json` names them.
+Files are never overwritten. A round writes new ones, and counts once `state.json` names them.
 """
 
 import contextlib
@@ -18,6 +18,7 @@ from feddg_bench.hooks.tensors import Tensors, copies_on, count_bytes, digest, t
 from feddg_bench.store import documents
 from feddg_bench.store.documents import Damaged
 from feddg_bench.store.journal import HISTORY, INDEX, Journal, read_journal
+from feddg_bench.store.migrations import checkpoints as migration
 from feddg_bench.store.records import Round
 from feddg_bench.system.files import refresh, remove, write_atomically
 
@@ -41,7 +42,7 @@ class Checkpoint:
             self._journal = read_journal(folder)
             self.history = self._journal.read_history(folder)
             for entry in self._journal.files:
-                self._read(entry)
+                self._journal.read_file(folder, entry)
         except Damaged as damage:
             documents.set_aside(damage)
             if (kept := damage.path.with_name(damage.path.name + ".damaged")).exists():
@@ -62,10 +63,8 @@ class Checkpoint:
         """Read what was last saved as this entry, committed or not. Empty if nothing was."""
         if entry in self._unwritten:
             return copies_on(self._unwritten[entry], device or self.device)
-        if entry not in self._journal.files:
-            return {}
         started = time.perf_counter()
-        tensors = copies_on(safetensors.torch.load(self._read(entry)), device or self.device)
+        tensors = copies_on(migration.read_entry(entry, self._read_tensors), device or self.device)
         self.seconds += time.perf_counter() - started
         return tensors
 
@@ -86,9 +85,11 @@ class Checkpoint:
 
     def commit(self, notes: dict[str, Any], played: Round | None = None) -> None:
         """End a round: with what was saved, its notes, and its line of the history."""
-        self.history += [played] if played else []
+        if played:
+            self.history.append(played)
         self._journal.notes = notes
-        if due := time.monotonic() - self._written_at >= self._interval:
+        due = time.monotonic() - self._written_at >= self._interval
+        if due:
             self._write_tensors()
         self._journal.rounds += 1
         if due:
@@ -112,7 +113,7 @@ class Checkpoint:
         self.seconds += time.perf_counter() - started
 
     def _write_index(self) -> None:
-        """Make the committed rounds real, and delete the files that they no longer need."""
+        """Write the committed rounds' history and index, and delete the files that they no longer need."""
         started = time.perf_counter()
         self.folder.mkdir(parents=True, exist_ok=True)
         if rounds := self.history[self._written_history :]:
@@ -127,15 +128,10 @@ class Checkpoint:
                     file.unlink()
         self.seconds += time.perf_counter() - started
 
-    def _read(self, entry: str) -> bytes:
-        name, checksum = self._journal.files[entry]
-        try:
-            content = (self.folder / name).read_bytes()
-        except FileNotFoundError:
-            raise Damaged(self.folder / name, "it is gone") from None
-        if zlib.crc32(content) != checksum:
-            raise Damaged(self.folder / name, "its content doesn't match its checksum")
-        return content
+    def _read_tensors(self, entry: str) -> Tensors:
+        if entry not in self._journal.files:
+            return {}
+        return safetensors.torch.load(self._journal.read_file(self.folder, entry))
 
 
 def discard(folder: Path) -> None:

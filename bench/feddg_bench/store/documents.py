@@ -8,8 +8,10 @@ from pathlib import Path
 from typing import TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic_core import from_json
 
 from feddg_bench.errors import InputError
+from feddg_bench.store.migrations.documents import upgrade
 from feddg_bench.system.files import canonical_json, json_digest, write_atomically
 
 log = logging.getLogger(__name__)
@@ -27,7 +29,7 @@ class Damaged(InputError):
 
 
 def format_of(model: type[BaseModel]) -> int:
-    """Return the version that a kind of document is written in. Its validators migrate earlier ones."""
+    """Return the version that a kind of document is written in."""
     return getattr(model, "FORMAT", 1)
 
 
@@ -46,22 +48,13 @@ def is_ours_or_absent(path: Path) -> bool:
 
 
 def read(path: Path, model: type[Model]) -> Model | None:
-    """Read and check a document. Return None if there is no such file."""
-    format = format_of(model)
+    """Read and check a document, and give it today's shape. Return None if there is no such file."""
+    newest = format_of(model)
     try:
-        content = path.read_bytes()
-        # A file that is just as we wrote it can be checked without parsing it twice.
-        body = content[len(_head(b"", format)) : -2]
-        if any(content == _head(body, own) + body + b"}\n" for own in range(format, 0, -1)):
+        format, body = _checked_body(path, newest)
+        if format == newest:
             return model.model_validate_json(body)
-        stored = json.loads(content)
-        if stored["format"] > format:
-            raise InputError(
-                f"'{path}' has format {stored['format']}, from a newer feddg-bench. Upgrade to read it."
-            )
-        if stored["sha256"] != json_digest(stored["body"]):
-            raise Damaged(path, "its content doesn't match its checksum")
-        return model.model_validate(stored["body"])
+        return model.model_validate(upgrade(model.__name__, format, from_json(body)))
     except FileNotFoundError:
         return None
     except InputError:
@@ -70,6 +63,24 @@ def read(path: Path, model: type[Model]) -> Model | None:
         if isinstance(error, ValidationError) and error.errors()[0]["type"] == "extra_forbidden":
             raise InputError(f"'{path}' has settings of a newer feddg-bench. Upgrade to read it.") from error
         raise Damaged(path, "it is cut short, or is not one of our files") from error
+
+
+def _checked_body(path: Path, newest: int) -> tuple[int, bytes]:
+    """Return a file's format and its body as JSON, unless it is newer or fails its checksum."""
+    content = path.read_bytes()
+    # A file that is just as we wrote it can be checked without parsing it twice.
+    body = content[len(_head(b"", newest)) : -2]
+    for format in range(newest, 0, -1):
+        if content == _head(body, format) + body + b"}\n":
+            return format, body
+    stored = json.loads(content)
+    if stored["format"] > newest:
+        raise InputError(
+            f"'{path}' has format {stored['format']}, from a newer feddg-bench. Upgrade to read it."
+        )
+    if stored["sha256"] != json_digest(stored["body"]):
+        raise Damaged(path, "its content doesn't match its checksum")
+    return stored["format"], canonical_json(stored["body"])
 
 
 def read_or_none(path: Path, model: type[Model]) -> Model | None:

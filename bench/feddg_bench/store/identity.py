@@ -4,13 +4,12 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import Annotated, Any, Literal
 
-from pydantic import PlainSerializer, model_validator
+from pydantic import PlainSerializer
 
 from feddg_bench.config.recipe import DEFAULT_WEIGHTING
 from feddg_bench.config.settings import Settings, as_stored, table_settings
 from feddg_bench.config.shipped import is_built_in_name
 from feddg_bench.errors import first_few
-from feddg_bench.store import release1
 from feddg_bench.store.documents import Frozen
 from feddg_bench.system.files import json_digest
 
@@ -54,8 +53,6 @@ class DataSpec(Frozen):
 
 class PartSpec(Frozen):
     """A configured part, with all that reports need of it: they never load its code."""
-
-    _migrate = model_validator(mode="before")(release1.part)
 
     name: str
     label: str

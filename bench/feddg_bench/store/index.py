@@ -8,7 +8,7 @@ import contextlib
 import logging
 import os
 import zlib
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple, TypeVar
@@ -73,21 +73,12 @@ class _Index(BaseModel):
 
 @dataclass(frozen=True, eq=False)
 class StoredRun:
-    """A training that is finished or was asked for."""
+    """A training that is finished or was asked for. Its folder need not exist."""
 
     store: Path
     id: str
-    template: Template
-    target: str
-    seed: int
     line: _Line | None = None
     just_read: bool = False
-    same_as: "StoredRun | None" = None
-    """The same training on another target, which spares reading the summary again."""
-
-    def on(self, target: str) -> "StoredRun":
-        """The same training, for one of the targets that it serves."""
-        return replace(self, target=target, same_as=self)
 
     @property
     def folder(self) -> RunFolder:
@@ -96,20 +87,20 @@ class StoredRun:
     @cached_property
     def summary(self) -> Summary | None:
         """Its results, or None if it is unfinished or its record is damaged."""
-        if self.same_as:
-            return self.same_as.summary
         if self.line and (self.just_read or self.line.checksum == _checksum(f"{self.store}/{self.id}")):
             return Summary.model_validate_json(self.line.summary) if self.line.summary else None
         record, stages, _ = _read_results(self.folder)
         return _summarise(record, stages) if record else None
 
 
-def unlisted_run(results: Path, run: str, like: RunSpec) -> StoredRun:
-    """Name a run without listing its store. `like` gives its target and seed."""
-    return StoredRun(results, run, Template(spec=like, stages=[]), like.target, like.seed)
+class ListedRun(NamedTuple):
+    run: StoredRun
+    template: Template
+    target: str
+    seed: int
 
 
-def list_runs(results: Path) -> list[StoredRun]:
+def list_runs(results: Path) -> list[ListedRun]:
     """List a store's runs, and bring its index up to date if it can be written."""
     ids, index = run_ids(results), _read_index(results)
     places = {template.model_dump_json(): place for place, template in enumerate(index.templates)}
@@ -120,9 +111,8 @@ def list_runs(results: Path) -> list[StoredRun]:
         if changed := line is None or line.stamp != stamp:
             line, sound = _read_line(RunFolder(results, run), stamp, index.templates, places)
         if line:
-            runs.append(
-                StoredRun(results, run, index.templates[line.template], line.target, line.seed, line, changed)
-            )
+            stored = StoredRun(results, run, line, changed)
+            runs.append(ListedRun(stored, index.templates[line.template], line.target, line.seed))
             # A damaged run stays out, so that every report names it.
             lines |= {run: line} if sound else {}
     if len(lines) >= FEWEST_INDEXED and lines != index.runs:
@@ -174,11 +164,11 @@ def _read_line(
     folder: RunFolder, stamp: str, templates: list[Template], places: dict[str, int]
 ) -> tuple[_Line | None, bool]:
     """Read a folder, adding its template if that is new. Also tell whether its files are sound."""
-    checksum, plan = _checksum(folder.path), folder.plan()
+    checksum, claim = _checksum(folder.path), folder.claim()
     record, adapted, sound = _read_results(folder)
-    if not (source := record or plan):
+    if not (source := record or claim):
         return None, sound
-    stages = {stage.id: stage for stage in [*(plan.stages if plan else []), *(a.stage for a in adapted)]}
+    stages = {stage.id: stage for stage in [*(claim.stages if claim else []), *(a.stage for a in adapted)]}
     spec = source.spec
     template = Template(spec=spec.at(spec.data.domains[0], 0), stages=list(stages.values()))
     place = places.setdefault(template.model_dump_json(), len(templates))

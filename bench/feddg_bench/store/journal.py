@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, ClassVar
 
-from pydantic import BaseModel, model_validator
+from pydantic import BaseModel
 
-from feddg_bench.store import documents, release1
+from feddg_bench.store import documents
 from feddg_bench.store.documents import Damaged
 from feddg_bench.store.records import Round
 
@@ -17,10 +17,9 @@ HISTORY = "history.jsonl"
 
 
 class Journal(BaseModel):
-    """A checkpoint's index. A round becomes real when this file is replaced."""
+    """A checkpoint's index. Replacing this file commits a round."""
 
     FORMAT: ClassVar[int] = 2
-    _migrate = model_validator(mode="before")(release1.journal)
 
     rounds: int = 0
     files: dict[str, tuple[str, int]] = {}
@@ -28,17 +27,16 @@ class Journal(BaseModel):
     history: tuple[int, int] = (0, 0)
     """The length and CRC-32 of the history file's committed part. It only grows, so no round is rewritten."""
     inline_history: list[Round] = []
-    """The rounds that release 1 played. They come before those of the history file."""
+    """Rounds that the index itself holds. They come before those of the history file."""
     notes: dict[str, Any] = {}
+
+    def read_file(self, folder: Path, entry: str) -> bytes:
+        name, checksum = self.files[entry]
+        return _read_checked(folder / name, checksum)
 
     def read_history(self, folder: Path) -> list[Round]:
         length, checksum = self.history
-        try:
-            content = (folder / HISTORY).read_bytes()[:length] if length else b""
-        except FileNotFoundError:
-            raise Damaged(folder / HISTORY, "it is gone") from None
-        if zlib.crc32(content) != checksum:
-            raise Damaged(folder / HISTORY, "its content doesn't match its checksum")
+        content = _read_checked(folder / HISTORY, checksum, length) if length else b""
         return [*self.inline_history, *map(Round.model_validate_json, content.splitlines())]
 
     def append_history(self, folder: Path, rounds: Sequence[Round]) -> None:
@@ -58,3 +56,14 @@ class Journal(BaseModel):
 
 def read_journal(folder: Path) -> Journal:
     return documents.read(folder / INDEX, Journal) or Journal()
+
+
+def _read_checked(path: Path, checksum: int, length: int | None = None) -> bytes:
+    """Read a file, or its first `length` bytes, and check the CRC-32."""
+    try:
+        content = path.read_bytes()[:length]
+    except FileNotFoundError:
+        raise Damaged(path, "it is gone") from None
+    if zlib.crc32(content) != checksum:
+        raise Damaged(path, "its content doesn't match its checksum")
+    return content

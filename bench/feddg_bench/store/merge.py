@@ -16,9 +16,9 @@ from feddg_bench.errors import InputError
 from feddg_bench.store import documents
 from feddg_bench.store.documents import Damaged
 from feddg_bench.store.locks import require_locks
+from feddg_bench.store.plans import merge_plans
 from feddg_bench.store.records import Record
 from feddg_bench.store.runs import RunFolder, require_store, run_folders
-from feddg_bench.store.searches import merge_searches
 from feddg_bench.store.verify import check_model, model_files
 from feddg_bench.system.files import remove, write_atomically
 
@@ -44,7 +44,7 @@ def merge(sources: Sequence[Path], results: Path) -> Iterator[Merged]:
     results.mkdir(parents=True, exist_ok=True)
     require_locks(results)
     for store in sources:
-        merge_searches(store, results)
+        merge_plans(store, results)
     for source in folders:
         yield _merge_run(source, RunFolder(results, source.id))
 
@@ -86,15 +86,15 @@ def _merge_finished(source: RunFolder, theirs: Record, target: RunFolder) -> Mer
         if _copy(file, target, partial(target.stage_record, record=record), problems)
     ]
     if not ours:
-        if source.plan() and not target.plan_file.exists():
-            write_atomically(target.plan_file, source.plan_file.read_bytes())
+        if source.claim() and not target.claim_file.exists():
+            write_atomically(target.claim_file, source.claim_file.read_bytes())
         documents.mark_damaged(target.record_file)
         write_atomically(target.record_file, source.record_file.read_bytes())
         remove(target.failure_file)
         return Merged(source, "copied", problems=problems)
 
     if models:
-        target.keep_at_least(plan.request.keep_models if (plan := source.plan()) else "all")
+        target.keep_at_least(claim.keep_models if (claim := source.claim()) else "all")
     added = f" Added {len(stages)} stage score(s) and {len(models)} model(s)." if stages or models else ""
     if _outcome(ours) == _outcome(theirs):
         return Merged(source, "in both", f"{ours.spec}: the same result on both sides.{added}", problems)
@@ -128,14 +128,16 @@ def _holds_model(digest: str, file: Path) -> bool:
 
 
 def _outcome(record: Record) -> object:
-    """What two copies of a run must agree in. One from release 1 has no counts by class."""
+    """What two copies of a run must agree in. A copy may lack the counts by class."""
     models = [kept.model_dump(exclude={"scores", "counts"}) for kept in (record.selected, record.last)]
     return models, record.rounds
 
 
 def _described(record: Record) -> str:
+    """Describe a copy without its target score, since it may be a losing trial."""
     selected, environment = record.selected, record.environments[-1]
     return (
-        f"{selected.accuracy:.2f}% (model {selected.model_sha256[:8]}, {environment.device},"
+        f"source validation {selected.source_val:.2f}% (model {selected.model_sha256[:8]},"
+        f" {environment.device},"
         f" {environment.precision}, {environment.threads} thread(s))"
     )

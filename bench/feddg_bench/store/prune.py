@@ -10,6 +10,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from feddg_bench.errors import InputError
+from feddg_bench.store import plans
 from feddg_bench.store.journal import INDEX
 from feddg_bench.store.locks import OWNER_LOCK, is_held, require_locks
 from feddg_bench.store.queue import command_files, is_live
@@ -38,7 +39,7 @@ def prune(results: Path, keep_models: str, confirmed: bool) -> Iterator[Spare]:
     commands = command_files(results)
     in_use = any(map(is_held, commands))
     for folder in folders:
-        if not (in_use and (plan := folder.plan()) and is_live(results, plan.command)):
+        if not (in_use and (claim := folder.claim()) and is_live(results, claim.command)):
             find = partial(_spare_in_run, folder, keep_models, in_use)
             yield from _clear(folder.lock_file, find, confirmed)
 
@@ -51,7 +52,8 @@ def prune(results: Path, keep_models: str, confirmed: bool) -> Iterator[Spare]:
     if at_rest:
         logs = partial(_slurm_logs, results / "slurm", folders)
         yield from _clear(results / "slurm/submit.lock", logs, confirmed)
-    for spare in [] if in_use else _spares("partial file", results.glob(PARTIAL_FILES)):
+    partials = [*results.glob(PARTIAL_FILES), *(results / plans.FOLDER).glob(PARTIAL_FILES)]
+    for spare in [] if in_use else _spares("partial file", partials):
         if not confirmed or remove(spare.path):
             yield spare
 
@@ -108,8 +110,8 @@ def _checkpoint_files(kind: str, folder: Path) -> list[Spare]:
 
 def _is_finished(folder: RunFolder) -> bool:
     with contextlib.suppress(InputError):
-        plan = folder.plan()
-        return folder.is_done(plan.stages if plan else [])
+        claim = folder.claim()
+        return folder.is_done(claim.stages if claim else [])
     return False
 
 

@@ -1,14 +1,10 @@
-"""What is stored of a training: its plan, its rounds, its cost and its scores."""
+"""What is stored of a training: its rounds, its cost and its scores."""
 
-from dataclasses import replace
 from operator import add
-from pathlib import Path
 from typing import ClassVar
 
-from pydantic import BaseModel, Field, model_validator
+from pydantic import BaseModel, Field
 
-from feddg_bench.config.request import FEWEST_MODELS_FIRST, Request
-from feddg_bench.store import release1
 from feddg_bench.store.documents import Frozen
 from feddg_bench.store.identity import PartSpec, RunSpec
 
@@ -28,14 +24,14 @@ class ClassCounts(Frozen):
 
 
 class Scored(Frozen):
-    """A model's results on held-out images. Release 1's records have the accuracy alone."""
+    """A model's results on held-out images."""
 
     accuracy: float
     """On the training's first target."""
     scores: dict[str, dict[str, float]] = {}
     """By target, and then by metric. With a `test_share`, each source is here too, with that share."""
     counts: dict[str, ClassCounts] = {}
-    """By target. A summary leaves them out, so that the index stays small."""
+    """By target, if they were kept. A summary leaves them out, so that the index stays small."""
 
 
 def logged_column(name: str) -> str:
@@ -66,6 +62,15 @@ class Round(Frozen):
     other_targets: dict[str, float] = Field(default_factory=dict)
     """The accuracy on each target but the first, if the training serves several and tracks them."""
 
+    def without_targets(self) -> "Round":
+        return self.model_copy(update={"target_accuracy": None, "other_targets": {}})
+
+    def on_target(self, target: str) -> "Round":
+        """The same round, with `target_accuracy` on this one of its training's targets."""
+        if target not in self.other_targets:
+            return self
+        return self.model_copy(update={"target_accuracy": self.other_targets[target]})
+
 
 class Cost(BaseModel):
     """What a run took. Bytes are by what they carry: model, method, weighting or auxiliary."""
@@ -77,7 +82,7 @@ class Cost(BaseModel):
     seconds: float = 0.0
     checkpoint_seconds: float = 0.0
     frozen_left_out: bool = False
-    """Release 1 counted frozen layers as traffic, and later ones don't."""
+    """False if frozen layers were sent and counted too."""
 
     def send(self, kind: str, up: int = 0, down: int = 0) -> None:
         self.up[kind] = self.up.get(kind, 0) + up
@@ -174,39 +179,3 @@ class StageRecord(Scored):
     shuffle_seed: int
     seconds: float
     environment: Environment
-
-
-class Plan(Frozen):
-    """A training that was asked for. Unlike a record, it holds local paths."""
-
-    FORMAT: ClassVar[int] = 3
-    _migrate = model_validator(mode="before")(release1.plan)
-
-    spec: RunSpec
-    stages: list[PartSpec]
-    request: Request
-    """The request that it came from, with its preset chosen, its file read and its paths absolute."""
-    files: dict[str, Path] = {}
-    """The files that settings name, by the content names that stand for them in `spec` and `stages`."""
-    command: str = ""
-    """Names the latest command that asked for it."""
-
-    def file_for(self, setting: str, content_name: str) -> Path | None:
-        """Where the file of a setting such as `weights` or `ccst.encoder` was when this was planned."""
-        found = self.files.get(content_name) or self.request.settings.get(setting)
-        return Path(found) if found else None
-
-    def keeping(self, models: str) -> "Plan":
-        """The same plan, with at least these models kept."""
-        more = max(self.request.keep_models, models, key=FEWEST_MODELS_FIRST.index)
-        return self.model_copy(update={"request": replace(self.request, keep_models=more)})
-
-    def after(self, earlier: "Plan") -> "Plan":
-        """Add the stages of an earlier plan for the same training, with the plugins and files they need."""
-        own = {stage.id for stage in self.stages}
-        stages = [stage for stage in earlier.stages if stage.id not in own]
-        needed = earlier.request.plugins if any(stage.code for stage in stages) else []
-        request = replace(self.request, plugins=list(dict.fromkeys([*self.request.plugins, *needed])))
-        return self.model_copy(
-            update={"stages": stages + self.stages, "request": request, "files": earlier.files | self.files}
-        )

@@ -8,15 +8,16 @@ from pathlib import Path
 from filelock import FileLock
 from pydantic import BaseModel
 
-from feddg_bench.config.request import WHILE_LEADING
+from feddg_bench.config.study import WHILE_LEADING
 from feddg_bench.errors import InputError, first_few, missing
 from feddg_bench.store import documents
+from feddg_bench.store.claims import Claim
 from feddg_bench.store.documents import Damaged
 from feddg_bench.store.identity import PartSpec
 from feddg_bench.store.journal import INDEX, Journal, read_journal
 from feddg_bench.store.locks import OWNER_LOCK, is_held
 from feddg_bench.store.queue import is_live
-from feddg_bench.store.records import Plan, Record, Round, StageRecord
+from feddg_bench.store.records import Record, Round, StageRecord
 from feddg_bench.system.files import HEX, remove
 
 
@@ -40,7 +41,7 @@ class RunFolder:
         self.id = run
         self.path = results / run
         self.record_file = self.path / "record.json"
-        self.plan_file = self.path / "plan.json"
+        self.claim_file = self.path / "plan.json"
         self.failure_file = self.path / "failure.json"
         self.ticket_file = self.path / "slurm.json"
         self.lock_file = self.path / OWNER_LOCK
@@ -58,7 +59,7 @@ class RunFolder:
         return FileLock(self.lock_file)
 
     def has_documents(self) -> bool:
-        return self.record_file.exists() or self.plan_file.exists()
+        return self.record_file.exists() or self.claim_file.exists()
 
     def is_running(self) -> bool:
         return is_held(self.lock_file)
@@ -88,13 +89,13 @@ class RunFolder:
 
     def spare_models(self, record: Record, keep: str) -> list[Path]:
         """List the model files beyond `keep`. The selected model stays while a stage still needs it."""
-        plan = self.plan()
-        wanted = {*self.stage_files(), *map(self.stage_file, plan.stages if plan else [])}
+        claim = self.claim()
+        wanted = {*self.stage_files(), *map(self.stage_file, claim.stages if claim else [])}
         try:
             scored = all(self.stage_record(file, record) for file in wanted)
         except Damaged:
             scored = False
-        kept = [record.last] if keep == "all" else []
+        kept = [record.last] if keep in ("all", WHILE_LEADING) else []
         kept += record.chosen_models if keep != "none" or not scored else []
         return sorted(self.model_files() - {self.model_file(model.model_sha256) for model in kept})
 
@@ -122,25 +123,25 @@ class RunFolder:
         ticket = documents.read_or_none(self.ticket_file, Ticket)
         return ticket.job if ticket else None
 
-    def plan(self) -> Plan | None:
-        return documents.read_or_none(self.plan_file, Plan)
+    def claim(self) -> Claim | None:
+        return documents.read_or_none(self.claim_file, Claim)
 
-    def note_plan(self, plan: Plan) -> None:
-        """Remember the request, so that reports can show what is missing and how to fill it."""
-        earlier = self.plan()
+    def note_claim(self, claim: Claim) -> None:
+        """Remember that this run was asked for, so that reports can show it while it is missing."""
+        earlier = self.claim()
         # A command may ask for fewer models than an earlier one, but not for fewer than are kept or awaited.
         has_claim = earlier and (
-            plan.request.keep_models == WHILE_LEADING or is_live(self.path.parent, earlier.command)
+            claim.keep_models == WHILE_LEADING or is_live(self.path.parent, earlier.command)
         )
         if has_claim or self.record_file.exists():
-            plan = plan.keeping(earlier.request.keep_models if earlier else "all")
-        documents.write(self.plan_file, plan.after(earlier) if earlier else plan)
+            claim = claim.keeping(earlier.keep_models if earlier else "all")
+        documents.write(self.claim_file, claim.after(earlier) if earlier else claim)
         remove(self.failure_file)
 
     def keep_at_least(self, models: str) -> None:
         """Note that a user wants these models of a run that was asked for before."""
-        if (plan := self.plan()) and (keeping := plan.keeping(models)) != plan:
-            documents.write(self.plan_file, keeping)
+        if (claim := self.claim()) and (keeping := claim.keeping(models)) != claim:
+            documents.write(self.claim_file, keeping)
 
 
 def auxiliary_folders(results: Path) -> list[Path]:

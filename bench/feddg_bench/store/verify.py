@@ -1,17 +1,17 @@
 """Checking every checksum in a store. Nothing is changed."""
 
-import zlib
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
 from feddg_bench.errors import InputError
-from feddg_bench.store import documents
+from feddg_bench.store import documents, plans
+from feddg_bench.store.claims import Claim
 from feddg_bench.store.documents import Damaged
 from feddg_bench.store.journal import read_journal
 from feddg_bench.store.locks import OWNER_LOCK, is_held
-from feddg_bench.store.records import Plan, Record, StageRecord
+from feddg_bench.store.records import Record, StageRecord
 from feddg_bench.store.runs import Failure, RunFolder, Ticket, auxiliary_folders, run_folders
 
 _REDO = "Repeat the run's `bench run`, or take a sound copy from another store with `bench store merge`."
@@ -50,6 +50,8 @@ def verify(results: Path) -> Findings:
     found = Findings()
     for folder in run_folders(results):
         _verify_run(folder, found)
+    for file in plans.plan_files(results):
+        found.check(partial(documents.read, file, plans.Plan), plans.REMEDY)
     for network in auxiliary_folders(results):
         _verify_checkpoint(network, found)
     return found
@@ -72,7 +74,7 @@ def check_model(file: Path, digest: str) -> None:
 
 def _verify_run(folder: RunFolder, found: Findings) -> None:
     for file, kind in (
-        (folder.plan_file, Plan),
+        (folder.claim_file, Claim),
         (folder.failure_file, Failure),
         (folder.ticket_file, Ticket),
     ):
@@ -104,8 +106,7 @@ def _verify_checkpoint(owner: Path, found: Findings) -> None:
 def _check_checkpoint(folder: Path) -> None:
     journal = read_journal(folder)
     journal.read_history(folder)
-    for name, checksum in dict(journal.files.values()).items():
-        if not (folder / name).exists():
-            raise Damaged(folder / name, "it is gone")
-        if zlib.crc32((folder / name).read_bytes()) != checksum:
-            raise Damaged(folder / name, "its content doesn't match its checksum")
+    for entry in {
+        name: entry for entry, (name, _) in journal.files.items()
+    }.values():  # Entries may share a file.
+        journal.read_file(folder, entry)
