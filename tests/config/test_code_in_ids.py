@@ -13,7 +13,7 @@ import feddg_bench
 import feddg_methods
 from feddg_bench import InputError, RunError
 from feddg_bench.engine.run import feature_cache
-from helpers import flags, open_run, start, train, write_plugin
+from helpers import flags, open_run, report_file, start, train, write_plugin
 
 QUICK = {"rounds": 1}
 LOSS = "class Mine(Method):\n    def loss(self, model, batch, client):\n{}"
@@ -148,9 +148,7 @@ def test_an_edited_built_in_part_is_a_new_run_with_a_mark(tiny):
         environment = os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, paths))}
         command = [sys.executable, "-B", "-c", code, "run", *arguments, "--jobs=1"]
         subprocess.run(command, env=environment, check=True, capture_output=True)
-        return {
-            line.split(",")[1]: line for line in Path("reports/runs/runs.csv").read_text().splitlines()[1:]
-        }
+        return {line.split(",")[1]: line for line in report_file("runs.csv").read_text().splitlines()[1:]}
 
     shipped = train("fedavg,fedprox", tiny, QUICK, results="results/runs").run
     commented = runs("algorithms/fedprox.py", '"""Keeps local', '# A comment.\n    """Holds local')
@@ -194,12 +192,10 @@ def test_every_output_marks_a_plugin_with_a_built_in_name(bench, tiny):
     printed = bench("run", "--methods=fedavg,fedsr,other", *arguments).out
     assert "fedsr [custom]" in printed and "FedSR here is its user's own code" in printed
     assert "other [custom]" in printed and "fedavg [custom]" not in printed
-    files = [
-        file for file in Path("reports/runs").iterdir() if file.suffix in (".tex", ".md", ".txt", ".csv")
-    ]
+    files = [file for file in Path("reports/runs").rglob("*") if file.suffix in (".tex", ".md", ".csv")]
     naming = [file for file in files if "fedsr" in file.read_text().lower()]
     assert len(naming) > 4 and [file for file in naming if "custom" not in file.read_text()] == []
-    assert r"FedSR {[}custom{]} &" in Path("reports/runs/report.tex").read_text()
+    assert r"FedSR {[}custom{]} &" in report_file("report.tex").read_text()
     assert r"\textsc{Theirs} {[}custom{]} &" in bench("report", "--suite=mine.toml", "--format=latex").out
     assert "FedSR [custom]" in bench("report", "--suite=table1").out
     assert "fedsr [custom]" in bench("status").out

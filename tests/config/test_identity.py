@@ -8,10 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from feddg_bench import InputError
-from feddg_bench.config.request import Request, Resources, join_names, names, rejoin
+from feddg_bench.config.request import join_names, names, rejoin
 from feddg_bench.config.settings import Settings, as_stored
-from feddg_bench.sweeps.plan import plan
-from helpers import last_model, open_run, train, write_plugin
+from helpers import last_model, open_run, plan_of, train, write_plugin
 
 
 @pytest.fixture
@@ -28,10 +27,8 @@ def test_a_later_setting_changes_an_id_only_off_its_default(spec):
 
 def test_one_training_has_one_id_however_its_settings_were_given(tiny, spec):
     Path("my.toml").write_text("lr = 3e-2\n[fedprox]\nmu = 0.5\n")
-    tiny_settings = {"rounds": 3, "local_steps": 2, "batch_size": 8}
-    request = Request(["fedprox+ga"], str(tiny), None, "demo", ["d"], [0], Path("my.toml"), tiny_settings)
     ids = {
-        plan(request, Resources(device="cpu")).jobs[0].spec.id,
+        plan_of("fedprox+ga", tiny, config="my.toml").jobs[0].spec.id,
         spec("fedprox:lr=0.03:mu=0.5+ga").id,
         spec("ga:lr=0.03+fedprox:mu=.5").id,
         spec("fedprox:mu=0.5+ga", lr=0.03).id,
@@ -74,16 +71,9 @@ def test_freeze_bn_keeps_the_statistics_and_trains_the_scales(tiny):
 
 def test_a_list_in_a_recipe_survives_its_commas(tiny):
     plugin = write_plugin("@dataclass(frozen=True)\nclass Mine(Method):\n    layers: tuple[str, ...] = ()\n")
-    request = Request(
-        "mine:layers=x,y+ga,fedavg,mine:layers=y,z:lr=0.5", str(tiny), preset="demo", plugins=[plugin]
-    )
-    rows = plan(request, Resources(device="cpu")).rows
-    assert [row.spec.method.settings.get("layers") for row in rows] == [["x", "y"], None, ["y", "z"]]
-    again = plan(
-        Request(",".join(row.spec.recipe() for row in rows), str(tiny), preset="demo", plugins=[plugin]),
-        Resources(device="cpu"),
-    )
-    assert again.rows == rows
+    jobs = plan_of("mine:layers=x,y+ga,fedavg,mine:layers=y,z:lr=0.5", tiny, plugins=plugin).jobs
+    assert [job.spec.method.settings.get("layers") for job in jobs] == [["x", "y"], None, ["y", "z"]]
+    assert plan_of(",".join(job.spec.recipe() for job in jobs), tiny, plugins=plugin).jobs == jobs
 
 
 def test_a_setting_under_a_table_is_traced_to_its_file(tiny):

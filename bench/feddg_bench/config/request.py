@@ -1,76 +1,19 @@
-"""A request for a sweep, as the command line and the Python API both state it."""
+"""Reading lists of names, seeds and pairs, as the command line and the Python API give them."""
 
 import csv
 import io
 import os
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Sequence
 from os import PathLike
 from pathlib import Path
-from typing import Any
 
-from feddg_bench.errors import InputError, unknown
+from feddg_bench.errors import InputError
 
 AnyPath = str | PathLike[str]
 
-RESULTS = Path("results/runs")
-REPORTS = Path("reports/runs")
-TRIALS = 20
 MAX_RUNS = 20_000
-MAX_THREADS = 1024
-KEEP_MODELS = ("all", "selected", "none")
-WHILE_LEADING = "while-leading"
-"""What a search's trial keeps if the user says nothing: all of its models, until another trial beats it."""
-FEWEST_MODELS_FIRST = ("none", WHILE_LEADING, "selected", "all")
-LOGGERS = ("tensorboard",)
-SPLIT_MODES = ("leave-one-out", "fixed")
-LAUNCHERS = ("local", "ray", "slurm")
-
-
-@dataclass(frozen=True)
-class Request:
-    """What to train."""
-
-    recipes: str | list[str]
-    """A list, or `R1,R2`, which only the parts themselves can split: a setting may hold commas."""
-    dataset: str = "digits"
-    data: Path | None = None
-    preset: str | None = None
-    targets: list[str] | None = None
-    seeds: list[int] = field(default_factory=lambda: [0, 1, 2])
-    config: Path | None = None
-    settings: Mapping[str, Any] = field(default_factory=dict)
-    plugins: list[Path] = field(default_factory=list)
-    results: Path = RESULTS
-    cache: Path | None = None
-    skip_unreadable: bool = False
-    until_round: int | None = None
-    keep_models: str = "all"
-    log: list[str] = field(default_factory=list)
-    classes: list[str] = field(default_factory=list)
-    """The classes to keep: their names, or the one name of a file or a named subset."""
-    class_names: Path | None = None
-    """A file that gives classes the words for their prompts."""
-
-
-@dataclass(frozen=True)
-class Resources:
-    """Where to train it. Nothing here is part of a run's id."""
-
-    launcher: str = "local"
-    device: str = "auto"
-    jobs: int | None = None
-    threads: int = 1
-    compile: bool = False
-    traceback: bool = False
-    gpus_per_run: float | None = None
-    ray_address: str | None = None
-    partition: str | None = None
-    minutes: int = 240
-    memory_gb: float | None = None
-    slurm: Mapping[str, str] = field(default_factory=dict)
 
 
 def names(value: str | Iterable[str]) -> list[str]:
@@ -138,24 +81,6 @@ def assignments(texts: Iterable[str], flag: str) -> dict[str, str]:
             raise InputError(f"{flag} takes KEY=VALUE, not '{text}'.")
         values[key.strip()] = value.strip()
     return values
-
-
-def with_roles(
-    settings: Mapping[str, Any],
-    sources: str | Iterable[str],
-    val_domains: str | Iterable[str],
-    split: str | None,
-) -> dict[str, Any]:
-    """Add the settings that --sources, --val-domains and --split stand for."""
-    roles: dict[str, Any] = {"sources": names(sources), "val_domains": names(val_domains)}
-    roles = {name: domains for name, domains in roles.items() if domains}
-    if split:
-        if split.strip().lower() not in SPLIT_MODES:
-            raise unknown("value of --split:", split, SPLIT_MODES)
-        roles["fixed_split"] = split.strip().lower() == "fixed"
-    if twice := sorted(roles.keys() & settings.keys()):
-        raise InputError(f"The setting {twice[0]} is given twice, once by its own flag. Keep one.")
-    return {**settings, **roles}
 
 
 def kept_classes(value: AnyPath | Iterable[str]) -> list[str]:

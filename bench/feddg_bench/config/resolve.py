@@ -8,7 +8,7 @@ from typing import Any
 from feddg_bench.config.layers import Layers, shared_value
 from feddg_bench.config.recipe import DEFAULT_METHOD, DEFAULT_WEIGHTING, parse, split_recipes
 from feddg_bench.config.registry import Registry, kind_of
-from feddg_bench.config.settings import OPTIMIZER_SETTINGS, Settings
+from feddg_bench.config.settings import PER_ROW_SETTINGS, Settings
 from feddg_bench.config.values import as_text
 from feddg_bench.errors import InputError, unknown
 
@@ -32,8 +32,8 @@ class Recipe:
     method: Choice
     weighting: Choice
     stage: Choice | None
-    optimizer: dict[str, Any]
-    """The optimiser's settings in which this recipe differs from the others of its command."""
+    own_settings: dict[str, Any]
+    """The shared settings in which this recipe differs from the others of its command."""
 
     def choices(self) -> list[Choice]:
         return [self.method, self.weighting, *filter(None, [self.stage])]
@@ -63,8 +63,12 @@ def check_part_settings(layers: Layers, registry: Registry) -> None:
             raise
 
 
-def resolve(text: str, layers: Layers, registry: Registry) -> Recipe:
-    typed = parse(text, registry.aliases)
+def resolve(text: str, layers: Layers, registry: Registry, drawn: Mapping[str, Any] | None = None) -> Recipe:
+    """Configure a typed recipe's parts. A trial's `drawn` settings override all others."""
+    typed, drawn = (
+        parse(text, registry.aliases),
+        {key: as_text(value) for key, value in (drawn or {}).items()},
+    )
     names: dict[str, str] = {}
     for name in typed:
         kind = kind_of(registry.find(name))
@@ -77,7 +81,7 @@ def resolve(text: str, layers: Layers, registry: Registry) -> Recipe:
     carried: dict[str, Any] = {}
     for kind, name in names.items():
         own_flags, optimizer_flags = _sort_settings(name, _addressed(layers.changes, name), registry)
-        own, optimizer = _sort_settings(name, typed.get(name, {}), registry)
+        own, optimizer = _sort_settings(name, typed.get(name, {}) | _addressed(drawn, name), registry)
         if twice := sorted(optimizer.keys() & carried.keys() | optimizer_flags.keys() & flagged.keys()):
             raise InputError(f"The recipe '{text}' is given {twice[0]} twice. Keep one.")
         # A preset's settings are for the built-in part, and not for a plugin that has taken its name.
@@ -88,6 +92,7 @@ def resolve(text: str, layers: Layers, registry: Registry) -> Recipe:
     shared, method_defaults = layers.settings(), default_settings(chosen["method"].part)
     given = {key: getattr(shared, key) for key in method_defaults.keys() & layers.changes.keys()}
     wanted = method_defaults | given | flagged | carried
+    wanted |= {key: shared_value(key, value) for key, value in _addressed(drawn, "").items()}
     for key, value in wanted.items():
         if value != method_defaults.get(key, getattr(shared, key)):
             # On the first part that won't read it as a field of its own.
@@ -100,8 +105,8 @@ def default_settings(part: object) -> dict[str, Any]:
     """Check and convert the shared settings for which a method has defaults of its own."""
     declared, where = getattr(part, "default_settings", {}), f"{type(part).__name__}.default_settings"
     try:
-        if strangers := [key for key in declared if key not in OPTIMIZER_SETTINGS]:
-            raise unknown("setting that a row may have for itself:", strangers[0], OPTIMIZER_SETTINGS)
+        if strangers := [key for key in declared if key not in PER_ROW_SETTINGS]:
+            raise unknown("setting that a row may have for itself:", strangers[0], PER_ROW_SETTINGS)
         return {key: shared_value(key, value) for key, value in declared.items()}
     except InputError as error:
         raise InputError(f"{where}: {error}") from error
@@ -121,7 +126,7 @@ def _sort_settings(
 ) -> tuple[dict[str, Any], dict[str, Any]]:
     """Convert the settings given to a part, and tell its own from the optimiser's. Its own field wins."""
     shared = {key: value for key, value in values.items() if _is_shared(part, key, registry)}
-    if fixed := [key for key in shared if key not in OPTIMIZER_SETTINGS]:
+    if fixed := [key for key in shared if key not in PER_ROW_SETTINGS]:
         raise InputError(
             f"{fixed[0]} must be the same for every row of a table, so {part} can't carry it. Use --set"
             f" {fixed[0]}={as_text(shared[fixed[0]])}."

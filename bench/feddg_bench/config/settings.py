@@ -48,7 +48,6 @@ class Settings(BaseModel):
     clients_per_domain: Annotated[int, Field(ge=1, le=MAX_CLIENTS)] = 1
     clients_per_round: Annotated[int, Field(ge=1, le=MAX_CLIENTS)] | None = None
     domain_mix: Annotated[float, Field(ge=0, le=1)] = 0.0
-    # Added later. Each default must keep what runs did before it, as ids leave it out.
     lr_schedule: Literal["step", "constant", "cosine"] = "step"
     freeze_bn: bool = False
     train: Literal["all", "head", "adapter", "lora"] = "all"
@@ -84,21 +83,26 @@ class Settings(BaseModel):
         return self.lr * (0.1 if self.lr_schedule == "step" and 5 * round >= 4 * self.rounds else 1.0)
 
 
-OPTIMIZER_SETTINGS = (
+PER_ROW_SETTINGS = (
     "optimizer", "lr", "lr_schedule", "head_lr_factor", "momentum", "weight_decay", "reset_optimizer",
     "batch_size", "lora_rank", "beta1", "beta2", "eps", "prompt",
 )  # fmt: skip
 """A recipe may carry these, and they may differ between the rows of a table."""
 
-_NAMES = list(Settings.model_fields)
-_LATER_DEFAULTS = {
-    name: Settings.model_fields[name].default for name in _NAMES[_NAMES.index("lr_schedule") :]
+_ALWAYS_IN_IDS = (
+    "rounds", "local_epochs", "local_steps", "batch_size", "optimizer", "lr", "head_lr_factor", "momentum",
+    "weight_decay", "reset_optimizer", "backbone", "pretrained", "weights", "freeze", "image_size",
+    "augmentation", "precision", "track_target", "clients_per_domain", "clients_per_round", "domain_mix",
+)  # fmt: skip
+"""Ids leave out any other setting while it has its default. So a new setting changes no stored run's id."""
+_OMITTED_DEFAULTS = {
+    name: field.default for name, field in Settings.model_fields.items() if name not in _ALWAYS_IN_IDS
 }
 
 
 def as_stored(settings: Settings) -> dict[str, Any]:
-    """The settings as records hold them and ids hash them: without later ones at their defaults."""
-    unchanged = {name for name, default in _LATER_DEFAULTS.items() if getattr(settings, name) == default}
+    """The settings as records hold them and ids hash them."""
+    unchanged = {name for name, default in _OMITTED_DEFAULTS.items() if getattr(settings, name) == default}
     return settings.model_dump(mode="json", exclude=unchanged)
 
 
@@ -106,7 +110,7 @@ def row_settings(settings: Settings) -> dict[str, Any]:
     """The settings that tell apart two rows of one table."""
     # With a fixed number of steps, a larger batch is a larger budget.
     budget = ["batch_size"] if settings.local_steps else []
-    return {name: getattr(settings, name) for name in OPTIMIZER_SETTINGS if name not in budget}
+    return {name: getattr(settings, name) for name in PER_ROW_SETTINGS if name not in budget}
 
 
 def table_settings(settings: Settings) -> dict[str, Any]:

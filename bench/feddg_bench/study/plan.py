@@ -1,0 +1,133 @@
+"""The one planner: `bench run`, `--vary`, `bench tune`, suites and the Python API all come through it."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from importlib.util import find_spec
+
+from feddg_bench.config.request import MAX_RUNS
+from feddg_bench.config.study import MAX_TRIALS, Resources, Study
+from feddg_bench.engine.jobs import Job
+from feddg_bench.errors import InputError, unknown
+from feddg_bench.results.selection import SOURCE_VAL, VAL_DOMAIN, Rule, rule_named
+from feddg_bench.store.plans import Cell, Plan, PlannedRow
+from feddg_bench.study.blocks import Block, blocks_of, require_varied
+from feddg_bench.study.building import BuiltRow, RowBuilder
+from feddg_bench.study.resources import worker_device
+from feddg_bench.study.search import Spaces
+from feddg_bench.study.summary import summary
+
+_LOGGERS = ("tensorboard",)
+
+
+@dataclass(frozen=True)
+class Planned:
+    """A study that is ready to be trained."""
+
+    study: Study
+    plan: Plan
+    jobs: list[Job]
+    """Each training once. A search's have no stages yet, since those wait until a trial is chosen."""
+    summary: list[str]
+    unused: set[str]
+    """The parts that were given settings, and that no recipe has."""
+
+    @property
+    def rule(self) -> Rule:
+        return rule_named(self.study.select or SOURCE_VAL.name)
+
+
+def plan(study: Study, resources: Resources) -> Planned:
+    rule = _checked_rule(study)
+    device = worker_device(resources)
+    blocks = blocks_of(study, device)
+    _require_few_enough(_count_trainings(blocks) * len(study.seeds) * (study.trials or 1))
+    spaces = Spaces(study, rule, blocks) if study.trials else None
+
+    builder, rows = RowBuilder(resources, device), []
+    for block in blocks:
+        for place in range(len(block.recipes)):
+            row = builder.build(block, place)
+            _require_selectable(row.planned, rule)
+            rows.append(spaces.tuned(row, builder) if spaces else row)
+    require_varied(study, [row.planned for row in rows])
+
+    cells: list[Cell] = []
+    jobs: dict[str, Job] = {}
+    for cell, job in _trainings(rows, study.seeds, spaces):
+        cells.append(cell)
+        stages = {stage.id: stage for stage in [*jobs.get(cell.run, job).stages, *job.stages]}
+        jobs[cell.run] = job.model_copy(update={"stages": list(stages.values())})
+    _require_few_enough(len(jobs))
+    stored = Plan(study=blocks[0].settled(study), rows=[row.planned for row in rows], cells=cells)
+    unused = set.intersection(*(block.unused_parts for block in blocks))
+    return Planned(study, stored, list(jobs.values()), summary(rows, device), unused)
+
+
+def _checked_rule(study: Study) -> Rule:
+    """Check the options that no row has a say in, and return the selection rule."""
+    for logger in study.log:
+        if logger.lower() not in _LOGGERS:
+            raise unknown("value of --log:", logger, _LOGGERS)
+        if not find_spec(logger.lower()):
+            raise InputError(f"--log {logger} needs that package. Install it: pip install {logger}")
+    rule = rule_named(study.select or SOURCE_VAL.name)
+    if study.trials is None:
+        return rule
+    if not 1 <= study.trials <= MAX_TRIALS:
+        raise InputError(f"--trials must lie between 1 and {MAX_TRIALS:,}.")
+    if study.until_round is not None:
+        raise InputError("A trial is judged at its end, so a search takes no --until-round.")
+    if study.vary:
+        raise InputError("A search takes no vary. Put the values in its space, as a choice.")
+    if rule not in (SOURCE_VAL, VAL_DOMAIN):
+        raise InputError(f"A search chooses by validation, so it takes no --select {rule.name}.")
+    return rule
+
+
+def _count_trainings(blocks: Sequence[Block]) -> int:
+    """Count one seed's trainings before any image is decoded. Rows that share one count once."""
+    federations = {key: block.federations for block in blocks for key in block.training_keys()}
+    return sum(federations.values())
+
+
+def _require_few_enough(trainings: int) -> None:
+    if trainings > MAX_RUNS:
+        raise InputError(
+            f"That is {trainings:,} trainings, and one command takes at most {MAX_RUNS:,}. Split the study."
+        )
+
+
+def _require_selectable(row: PlannedRow, rule: Rule) -> None:
+    if lack := rule.lack_of(row.spec):
+        raise InputError(f"--select {rule.name} needs {lack}.")
+    if row.stage and rule is not SOURCE_VAL:
+        raise InputError(
+            f"{row.stage.label} adapts the model that source validation selects, so it has no score under"
+            f" --select {rule.name}. Drop one of them."
+        )
+
+
+def _trainings(
+    rows: Sequence[BuiltRow], seeds: Sequence[int], spaces: Spaces | None
+) -> Iterator[tuple[Cell, Job]]:
+    """Go seed by seed and then target by target, so that an unfinished study already holds whole pairs."""
+    for seed in seeds:
+        found = []
+        for place, row in enumerate(rows):
+            targets = row.block.targets
+            trials = spaces.trials(row, seed) if spaces else [(row.planned.spec, {})]
+            for number, (of_trial, drawn) in enumerate(trials):
+                for spec in of_trial.trainings(targets, seed):
+                    asked = [target for target in spec.targets if target in targets]
+                    trial = number if spaces else None
+                    cell = Cell(
+                        row=place,
+                        run=spec.id,
+                        targets=asked,
+                        seed=seed,
+                        source=spec.source,
+                        trial=trial,
+                        drawn=drawn,
+                    )
+                    found.append((targets.index(asked[0]), cell, row.job.model_copy(update={"spec": spec})))
+        yield from ((cell, job) for _, cell, job in sorted(found, key=lambda each: each[0]))

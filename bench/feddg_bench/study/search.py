@@ -1,0 +1,158 @@
+"""Each row's search space, and the trials that are drawn from it."""
+
+import logging
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from feddg_bench.config.recipe import parse
+from feddg_bench.config.registry import kind_of
+from feddg_bench.config.resolve import Recipe, resolve
+from feddg_bench.config.settings import Settings, row_settings
+from feddg_bench.config.spaces import Space, around, check_range, draw, read_space, shared_space
+from feddg_bench.config.study import Study
+from feddg_bench.config.values import takes_whole_numbers
+from feddg_bench.errors import InputError, unknown
+from feddg_bench.results.selection import Rule
+from feddg_bench.store.identity import PartSpec, RunSpec
+from feddg_bench.store.plans import Tuning
+from feddg_bench.study.blocks import Block
+from feddg_bench.study.building import BuiltRow, RowBuilder, spec_of
+from feddg_bench.study.fitting import fit_settings
+
+log = logging.getLogger(__name__)
+
+
+class Spaces:
+    """Works out each row's space from the shared one, its parts' own, and the user's file."""
+
+    def __init__(self, study: Study, rule: Rule, blocks: Sequence[Block]) -> None:
+        self._trials, self._rule, self._file = study.trials or 1, rule, study.space
+        self._registry = blocks[0].registry
+        self._overrides = read_space(study.space) if study.space else {}
+        parts = {choice.name for block in blocks for recipe in block.recipes for choice in recipe.choices()}
+        for name in self._overrides:
+            try:
+                self._require_searchable(name, parts, blocks)
+            except InputError as error:
+                raise InputError(f"{self._file}: at {name}: {error}") from error
+
+    def tuned(self, row: BuiltRow, builder: RowBuilder) -> BuiltRow:
+        """Give a row its search. It is built at the ends of its ranges, to spare building each trial."""
+        tuning = self._tuning(row)
+        ends = []
+        for place in range(max((len(search.values) for search in tuning.space.values()), default=0)):
+            values = {
+                name: search.values[place % len(search.values)] for name, search in tuning.space.items()
+            }
+            try:
+                fit_settings(row.block.layers, [recipe := _resolved(row, values)])
+                ends.append(builder.build(row.block, row.place, recipe))
+            except InputError as error:
+                where = f" of {self._file}" if self._file else ""
+                raise InputError(f"At an end of the search space{where}: {error}") from error
+        uncached = next((end for end in ends if end.build.why_uncached), row)
+        spec = row.planned.spec.replace(
+            method=_with_caveats([each.planned.spec.method for each in [row, *ends]]),
+            weighting=_with_caveats([each.planned.spec.weighting for each in [row, *ends]]),
+        )
+        return replace(
+            row,
+            planned=row.planned.model_copy(update={"spec": spec, "tuning": tuning}),
+            job=row.job.model_copy(update={"features": uncached.job.features}),
+            build=row.build._replace(why_uncached=uncached.build.why_uncached),
+        )
+
+    def trials(self, row: BuiltRow, seed: int) -> Iterator[tuple[RunSpec, dict[str, Any]]]:
+        """Give each trial's spec and drawn settings. The target has no say in them."""
+        assert row.planned.tuning
+        yield row.job.spec, {}
+        space = row.planned.tuning.space
+        whole = {name: takes_whole_numbers(self._annotation(name)) for name in space}
+        for number in range(1, self._trials):
+            values = {name: draw(name, search, number, seed, whole[name]) for name, search in space.items()}
+            spec = spec_of(row.block, _resolved(row, values), row.build)
+            settings = spec.all_settings()
+            yield spec, {name: settings[name] for name in space}
+
+    def _tuning(self, row: BuiltRow) -> Tuning:
+        usual = row.planned.spec.all_settings()
+        space, origins = self._declared_space(row.planned.spec)
+        held = sorted(space.keys() & self._given(row) - self._overrides.keys())
+        own = {name: search for name, search in self._overrides.items() if name in usual}
+        origins |= {name: f"{self._file}: at {name}" for name in own}
+        ranges: Space = {}
+        for name, wanted in (space | own).items():
+            if wanted and name not in held:
+                ranges[name] = around(wanted, usual[name], where := origins.get(name, name))
+                _require_accepted(row, name, ranges[name].values, where)
+        file = self._file and self._file.absolute()
+        return Tuning(trials=self._trials, space=ranges, rule=self._rule.name, held=held, space_file=file)
+
+    def _declared_space(self, spec: RunSpec) -> tuple[Space, dict[str, str]]:
+        """The shared ranges and those of a row's parts, with where each of the latter was declared."""
+        space, origins = shared_space(spec.settings) if spec.method.trains else {}, {}
+        for part in (spec.method, spec.weighting):
+            declared, fields = self._registry.find(part.name), self._registry.fields(part.name)
+            valid = [*fields, *(row_settings(spec.settings) if part is spec.method else ())]
+            for field, search in declared.search_space.items():
+                name = f"{part.name}.{field.lower()}" if field.lower() in fields else field.lower()
+                origins[name] = f"{declared.__name__}.search_space: at {field}"
+                if field.lower() not in valid:
+                    raise InputError(f"{origins[name]}: {unknown('setting', field, valid)}")
+                check_range(search, origins[name])
+                space[name] = search
+        return space, origins
+
+    def _given(self, row: BuiltRow) -> set[str]:
+        """The settings that the user gave this recipe, by any way."""
+        typed = parse(row.block.study.methods[row.place], self._registry.aliases)
+        given = {*row.block.layers.changes, *(f"{part}.{field}" for part in typed for field in typed[part])}
+        own = {
+            choice.name: self._registry.fields(choice.name)
+            for choice in row.block.recipes[row.place].choices()
+        }
+        split = (name.rpartition(".") for name in given)
+        return given | {field for part, _, field in split if part in own and field not in own[part]}
+
+    def _annotation(self, name: str) -> Any:
+        part, _, field = name.rpartition(".")
+        return self._registry.annotation(part, field) if part else Settings.model_fields[field].annotation
+
+    def _require_searchable(self, name: str, parts: set[str], blocks: Sequence[Block]) -> None:
+        part, _, field = name.rpartition(".")
+        if not part:
+            if field not in Settings.model_fields:
+                raise unknown("setting", field, row_settings(blocks[0].settings))
+            if any(field not in row_settings(block.settings) for block in blocks):
+                raise InputError(
+                    "it must be the same for every row of a table. Use --set or `bench run --vary`."
+                )
+        elif kind_of(self._registry.find(part)) == "stage":
+            raise InputError(
+                "validation is scored before any stage, so it can't choose this. Use `bench run --vary`."
+            )
+        elif field not in self._registry.fields(part):
+            raise unknown(f"setting of {part}:", field, self._registry.fields(part))
+        elif part not in parts:
+            log.warning(f"{self._file}: no recipe has {part}, so the range of {name} has no effect.")
+
+
+def _resolved(row: BuiltRow, drawn: Mapping[str, Any]) -> Recipe:
+    block = row.block
+    return resolve(block.study.methods[row.place], block.layers, block.registry, drawn)
+
+
+def _require_accepted(row: BuiltRow, name: str, values: Sequence[Any], where: str) -> None:
+    """Refuse a range if the setting refuses one of its ends or choices."""
+    for value in values:
+        try:
+            _resolved(row, {name: value})
+        except InputError as error:
+            raise InputError(f"{where}: {error}") from error
+
+
+def _with_caveats(parts: Sequence[PartSpec]) -> PartSpec:
+    """The first of these, with every caveat that a drawn setting can bring."""
+    caveats = dict.fromkeys(part.caveat for part in parts)
+    return parts[0].model_copy(update={"caveat": " ".join(filter(None, caveats))})

@@ -1,1 +1,0 @@
-"""Many trainings: planning them, estimating them and seeing them to their end."""

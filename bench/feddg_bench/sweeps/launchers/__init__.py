@@ -1,1 +1,0 @@
-"""Where jobs run. Each launcher maps `execute` over them."""
