@@ -50,7 +50,7 @@ def paired_gain(differences: Sequence[float]) -> Gain:
 
 
 def holm(p_values: Sequence[float]) -> list[float]:
-    """Correct p-values by Holm's method. statsmodels has it too, but loads pandas."""
+    """Correct p-values by Holm's method. statsmodels has it too, but is no dependency."""
     order = sorted(range(len(p_values)), key=p_values.__getitem__)
     rising = itertools.accumulate((p_values[i] * (len(order) - rank) for rank, i in enumerate(order)), max)
     return [min(p, 1.0) for _, p in sorted(zip(order, rising, strict=True))]

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from feddg_bench.analysis.statistics import holm, paired_gain, seeds_needed
+from feddg_bench.results.statistics import holm, paired_gain, seeds_needed
 
 
 @given(st.lists(st.integers(-900, 900), min_size=2, max_size=30).filter(lambda values: len(set(values)) > 1))

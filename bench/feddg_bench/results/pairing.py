@@ -4,8 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from feddg_bench.analysis.results import Group, Row
-from feddg_bench.analysis.statistics import (
+from feddg_bench.results.results import Results
+from feddg_bench.results.rows import Row
+from feddg_bench.results.statistics import (
     ALPHA,
     MOST_SEEDS,
     NEGLIGIBLE,
@@ -14,6 +15,7 @@ from feddg_bench.analysis.statistics import (
     paired_gain,
     seeds_needed,
 )
+from feddg_bench.results.typed import asked_settings, means_row
 
 
 @dataclass(frozen=True)
@@ -43,18 +45,19 @@ class Comparison:
         return f"can't decide; about {max(needed, gain.pairs + 1)} seeds would"
 
 
-def gain_over(group: Group, row: Row, base: Row, target: str | None = None) -> Gain | None:
+def gain_over(table: Results, row: Row, base: Row, target: str | None = None) -> Gain | None:
     """The gain over the seeds that both rows have, or None if they share none."""
-    ours, theirs = group.scores(row, target), group.scores(base, target)
-    differences = [ours[seed] - theirs[seed] for seed in ours if seed in theirs]
-    return paired_gain(differences) if differences else None
+    differences = (table.scores(row, target) - table.scores(base, target)).dropna()
+    return paired_gain(differences.tolist()) if len(differences) else None
 
 
-def compare(group: Group, baseline: str | None, targets: Sequence[str | None] = (None,)) -> list[Comparison]:
+def compare(
+    table: Results, baseline: str | None, targets: Sequence[str | None] = (None,)
+) -> list[Comparison]:
     """Compare each row with the baseline, or else with its controls. Holm's correction covers them all."""
-    pairs = _with_baseline(group, baseline) if baseline else [*_with_untrained(group), *_with_controls(group)]
+    pairs = _with_baseline(table, baseline) if baseline else [*_with_untrained(table), *_with_controls(table)]
     cases = [(row, base, target) for row, base in pairs for target in targets]
-    gains = [(case, gain) for case in cases if (gain := gain_over(group, *case))]
+    gains = [(case, gain) for case in cases if (gain := gain_over(table, *case))]
     p_values = [gain.p for _, gain in gains if gain.p is not None]
     corrected = iter(holm(p_values))
     return [
@@ -63,42 +66,47 @@ def compare(group: Group, baseline: str | None, targets: Sequence[str | None] = 
     ]
 
 
-def baseline_rows(group: Group, baseline: str) -> list[Row]:
+def baseline_rows(table: Results, baseline: str) -> list[Row]:
     """The rows that a typed baseline means. Those stored under just that name come before other rates."""
-    rows = [row for row in group.rows if row.label == baseline.strip()]
-    rows = rows or [row for row in group.rows if any(each.answers_to(baseline) for each in row.recipes)]
-    if len(rows) > 1:
-        return [row for row in rows if any(not each.unnamed_by(baseline) for each in row.recipes)] or rows
-    return rows
+    rows = [row for row in table.rows if row.label == baseline.strip()]
+    rows = rows or [row for row in table.rows if means_row(baseline, row)]
+    exact = [row for row in rows if row.labelled <= (asked_settings(baseline, row) or {}).keys()]
+    return exact if len(rows) > 1 and exact else rows
 
 
-def unlike_precisions(row: Row, base: Row) -> list[tuple[set[str], set[str]]]:
-    """The precisions of each pair of runs whose two sides were not trained in the same."""
-    pairs = [(row.entries[c].precisions, base.entries[c].precisions) for c in row.picks if c in base.picks]
-    return [(ours, theirs) for ours, theirs in pairs if ours != theirs]
+def precisions_of_pairs(table: Results, row: Row, base: Row) -> list[tuple[set[str], set[str]]]:
+    """For each pair of finished runs, the precisions that its two sides were trained in."""
+    ours, theirs = (
+        {
+            (run.target, run.seed): {used.precision for used in run.summary.environments}
+            for run in table.done(side).itertuples()
+        }
+        for side in (row, base)
+    )
+    return [(ours[cell], theirs[cell]) for cell in ours if cell in theirs]
 
 
-def _with_baseline(group: Group, baseline: str) -> Iterator[tuple[Row, Row]]:
+def _with_baseline(table: Results, baseline: str) -> Iterator[tuple[Row, Row]]:
     """Where the baseline ran at several rates, a row is paired with the one at its own, if there is one."""
-    bases = baseline_rows(group, baseline)
-    for row in group.rows:
-        alike = [base for base in bases if base.recipe.key.optimizer == row.recipe.key.optimizer]
+    bases = baseline_rows(table, baseline)
+    for row in table.rows:
+        alike = [base for base in bases if base.key.own_settings == row.key.own_settings]
         yield from ((row, base) for base in alike or bases if base is not row)
 
 
-def _with_untrained(group: Group) -> Iterator[tuple[Row, Row]]:
+def _with_untrained(table: Results) -> Iterator[tuple[Row, Row]]:
     """Pair each federated row with the untrained model, where possible under the same prompt."""
-    bases = [row for row in group.rows if not (row.spec.method.trains or row.stage)]
-    for row in group.federated if bases else []:
+    bases = [row for row in table.rows if not (row.spec.method.trains or row.stage)]
+    for row in table.federated if bases else []:
         yield row, min(bases, key=lambda base: base.spec.settings.prompt != row.spec.settings.prompt)
 
 
-def _with_controls(group: Group) -> Iterator[tuple[Row, Row]]:
+def _with_controls(table: Results) -> Iterator[tuple[Row, Row]]:
     """Pair the rows that differ only in their weighting, where one weighting names the other its control."""
     families = defaultdict(list)
-    for row in group.rows:
+    for row in table.rows:
         families[row.family].append(row)
-    for row in group.rows:
+    for row in table.rows:
         for base in families[row.family]:
             if base is not row and base.spec.weighting.name in row.spec.weighting.controls:
                 yield row, base

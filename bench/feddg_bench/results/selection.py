@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from feddg_bench.errors import unknown
+from feddg_bench.store.identity import RunSpec
 from feddg_bench.store.index import Summary
 from feddg_bench.store.records import KeptModel, Record, Round
 
@@ -34,6 +35,20 @@ class Rule:
         """The round of the greatest merit."""
         direction = -1 if self.earlier_wins else 1
         return max(range(len(history)), key=lambda r: (self.merit(history[r]), direction * r))
+
+    def model_of(self, run: Summary | Record) -> KeptModel | None:
+        """The model that a run kept under this rule. One that its method supplied stands under every rule."""
+        if self.kept:
+            return self.kept(run)
+        return run.selected if run.exported else None
+
+    def lack_of(self, spec: RunSpec) -> str:
+        """Say what a run would need in order to have a score under this rule, if anything."""
+        if self.reads_val_domain and not spec.validation_domains:
+            return "a validation domain (--val-domains or --split fixed)"
+        if self.reads_target and not spec.settings.track_target:
+            return "the target's score in every round (--set track_target=true)"
+        return ""
 
     def validation(self, model: KeptModel | Round) -> float:
         """The validation score that this rule goes by. For one that goes by none, it is the sources'."""

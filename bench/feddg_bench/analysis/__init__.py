@@ -1,1 +1,0 @@
-"""Records in, frames out: queries, metrics, selection, pairing and statistics."""

@@ -1,0 +1,83 @@
+"""What a store or a plan lists: a line for each row, target, seed, source and trial."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from feddg_bench.errors import InputError
+from feddg_bench.results.rows import Row
+from feddg_bench.store.index import StoredRun, list_runs
+from feddg_bench.store.plans import Plan, PlannedRow, read_plans
+
+
+class Line(NamedTuple):
+    """One run in one cell. Nothing of the run is read until it is asked for."""
+
+    recipe: Row
+    """As this run was asked for. Runs that were asked for in other words may share its row."""
+    target: str
+    seed: int
+    source: str | None = None
+    stored: StoredRun | None = None
+    trial: int | None = None
+    drawn: Mapping[str, Any] = {}
+    validation: float | None = None
+    diverged: bool = False
+
+
+def lines_of_plan(store: Path, plan: Plan) -> list[Line]:
+    """List just the runs of one plan, under the names that it gave them."""
+    rows = [replace(_row_of(planned), position=place) for place, planned in enumerate(plan.rows)]
+    return list(_planned_lines(store, plan, rows, {}))
+
+
+def lines_of_store(store: Path) -> list[Line]:
+    """List a store's runs, each alone and with each of its stages, and the trials of its searches."""
+    listed, stored = list_runs(store), read_plans(store)
+    stored.warn_of_damage()
+    runs, lines = {each.run.id: each.run for each in listed}, list[Line]()
+    asking: dict[tuple[str, str | None], list[PlannedRow]] = defaultdict(list)
+    tuned: dict[object, Row] = {}
+    for plan in stored.plans:
+        if plan.trials:
+            rows = map(_row_of, plan.rows)
+            # A search may be stored in hundreds of plans, which then share their rows.
+            alike = [tuned.setdefault((r.key, r.spec.protocol, r.stored_label, r.asked_as), r) for r in rows]
+            lines += _planned_lines(store, plan, alike, runs)
+            continue
+        for cell in plan.cells:
+            planned = plan.rows[cell.row]
+            asking[cell.run, planned.stage.id if planned.stage else None].append(planned)
+
+    plain: dict[object, Row] = {}
+    for run, template, target, seed in filter(lambda each: stored.has_own_row(each.run.id), listed):
+        for stage in [None, *template.stages]:
+            askers = asking.get((run.id, stage.id if stage else None), [])
+            if not (row := plain.get(key := (id(template), id(stage), *map(id, askers)))):
+                asked_as = frozenset(each.asked_as for each in askers)
+                row = plain[key] = Row(
+                    template.spec, stage, None, askers[0].study if askers else None, asked_as
+                )
+            targets = template.spec.shared_targets or [target]
+            lines += [Line(row, each, seed, template.spec.source, run) for each in targets]
+    if not lines:
+        raise InputError(
+            f"'{store}' holds no readable run. `bench run` makes some, and --results names another store."
+        )
+    return lines
+
+
+def _row_of(planned: PlannedRow) -> Row:
+    asked_as, varied = frozenset([planned.asked_as]), tuple(planned.varied)
+    return Row(planned.spec, planned.stage, planned.tuning, planned.study, asked_as, varied)
+
+
+def _planned_lines(store: Path, plan: Plan, rows: list[Row], runs: dict[str, StoredRun]) -> Iterator[Line]:
+    for cell in plan.cells:
+        run = runs.get(cell.run) or runs.setdefault(cell.run, StoredRun(store, cell.run))
+        trial = cell.trial, cell.drawn, cell.validation, cell.diverged
+        yield from (
+            Line(rows[cell.row], target, cell.seed, cell.source, run, *trial) for target in cell.targets
+        )
