@@ -41,12 +41,13 @@ def test_the_printed_command_really_fills_the_gap(bench):
     assert "1 training(s), of which 0 are done" in bench(*command).err
     assert results(results="my runs").equals(whole)
 
-    # Records alone don't say where the data is, so no command could run.
+    # Records alone don't say where the plugin is, so no command could run.
     shutil.rmtree(Path("my runs", whole.run[0]))
+    shutil.rmtree("my runs/plans")
     for plan in Path("my runs").glob("*/plan.json"):
         plan.unlink()
     report = bench("report", "--results", "my runs")
-    assert not printed_commands(report.raw) and "doesn't say where the data set it's data is" in report.out
+    assert not printed_commands(report.raw) and "doesn't say where the plugin of mine is" in report.out
 
 
 def test_a_suites_command_trains_just_the_rows_that_it_lacks(bench, tiny):

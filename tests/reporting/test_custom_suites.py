@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 from documents import in_cvpr
-from feddg_bench.reporting.plots.figure import Plot
+from feddg_bench.reporting.plots.figure import Picture, Plot
 from records import store, store_row
 
 THREE_ROWS = """
@@ -52,7 +52,7 @@ def table(bench, no_plots):
 
     def call(file, *more):
         warnings = bench("report", "--suite", file, "--out", "out", *more).err
-        lines = list(csv.reader(Path("out/paper.csv").read_text().splitlines()))
+        lines = list(csv.reader(Path("out/tables/paper.csv").read_text().splitlines()))
         return lines[: lines.index([])], Path("out/paper.tex").read_text(), warnings
 
     return call
@@ -166,22 +166,19 @@ def test_the_warning_of_small_type_agrees_with_latex(stored, table, top):
 
 
 def test_her_titles_and_order_reach_the_plots(stored, bench, monkeypatch):
-    def twin_alone(name, draw, frame, caption):
-        return Plot(name, caption, b"", b"", frame.to_csv())
-
-    monkeypatch.setattr("feddg_bench.reporting.plots.figure.rendered", twin_alone)
+    monkeypatch.setattr(Plot, "picture", lambda *_: Picture(b"", b""))
     bench("report", "--suite", suite('baseline = "fedavg"'), "--out", "out")
     for name in ("rounds", "bytes"):
-        assert list(pd.read_csv(f"out/paper-pacs-{name}.csv").title.unique()) == [
+        assert list(pd.read_csv(f"out/plots/paper-pacs-{name}.csv").title.unique()) == [
             "Ours & co",
             "FedAvg",
             "FedSR",
         ]
-    assert list(pd.read_csv("out/paper-pacs-gains.csv").gain) == [4, -7]
+    assert list(pd.read_csv("out/plots/paper-pacs-gains.csv").gain) == [4, -7]
 
     printed = bench("report", "--methods", "fedsr+ga,fedprox,fedavg", "--out", "typed").out
     assert printed.index("fedsr+ga") < printed.index("fedprox") < printed.index("fedavg")
-    drawn = pd.read_csv(next(Path("typed").glob("*-rounds.csv")))
+    drawn = pd.read_csv(next(Path("typed/plots").glob("*-rounds.csv")))
     assert list(drawn.recipe.unique()) == ["fedsr+ga", "fedprox", "fedavg"]
 
 

@@ -9,7 +9,7 @@ import pytest
 from documents import compiled
 from feddg_bench.reporting.tables.latex import as_document, as_latex
 from feddg_bench.reporting.tables.table import Table, cells
-from helpers import draw_tree, train, write_plugin
+from helpers import draw_tree, report_file, train, write_plugin
 
 DOMAINS = ["R&D_50%", "=SUM(A1)", "<img src=x>|*a*", "$\\input{x}$ #~^é中"]
 PLUGIN = (
@@ -32,7 +32,7 @@ def written(tmp_path_factory):
             plugins=write_plugin(PLUGIN),
             reports="out",
         )
-        return Path("out").absolute()
+        return report_file("", "out").absolute()
 
 
 def test_the_standalone_document_compiles(written):
@@ -41,7 +41,7 @@ def test_the_standalone_document_compiles(written):
 
 
 def test_each_table_can_be_input_with_booktabs_alone(written):
-    inputs = [f"\\input{{{file}}}" for file in written.glob("*.tex") if file.name != "report.tex"]
+    inputs = [f"\\input{{{file}}}" for file in written.glob("tables/*.tex")]
     assert len(inputs) == 4
     text = compiled(
         f"\\documentclass{{article}}\\usepackage{{booktabs}}\\begin{{document}}{''.join(inputs)}\\end{{document}}"
@@ -77,7 +77,7 @@ def test_the_page_is_self_contained_and_inert(written):
 
 
 def test_no_csv_cell_is_a_formula(written):
-    found = [cell for file in written.glob("*.csv") for row in csv.reader(file.open()) for cell in row]
+    found = [cell for file in written.rglob("*.csv") for row in csv.reader(file.open()) for cell in row]
     assert "'=SUM(A1)" in found and "R&D_50%" in found
     for cell in found:
         assert not cell.startswith(("=", "@")) and (cell[:1] not in ("+", "-") or abs(float(cell)) < 101)

@@ -71,7 +71,9 @@ def test_weights_and_gaps_carry_their_own_domains_names(bench, figures, clients)
             for domain, points in lines_by_legend(figure, axis).items():
                 drawn |= {(column, target, domain, r): value for r, value in points.items()}
     assert drawn == expected
-    twin = pd.read_csv(next(Path().glob("*-ga-1.csv"))).melt(["target", "domain", "round"], ["weight", "gap"])
+    twin = pd.read_csv(next(Path("plots").glob("*-ga-1.csv"))).melt(
+        ["target", "domain", "round"], ["weight", "gap"]
+    )
     assert twin.set_index(["variable", "target", "domain", "round"]).value.to_dict() == expected
 
 
@@ -88,7 +90,7 @@ def test_rounds_traffic_and_gains_are_drawn_from_the_records(bench, figures):
         assert lines_by_legend(rounds, rounds.axes[0])[title] == pytest.approx(
             {r: fmean(v) for r, v in curve.items()}
         )
-        twin = pd.read_csv(next(Path().glob("*-rounds.csv"))).query("title == @title")
+        twin = pd.read_csv(next(Path("plots").glob("*-rounds.csv"))).query("title == @title")
         assert list(twin.sd) == pytest.approx(list(map(stdev, curve.values())))
 
         averages[title] = fmean(run["selected"]["accuracy"] for run in runs)
@@ -98,7 +100,7 @@ def test_rounds_traffic_and_gains_are_drawn_from_the_records(bench, figures):
     gain = averages["FedSR + GA"] - averages["FedSR"]
     _, interval, dot = gains.axes[0].lines
     assert [fmean(interval.get_xdata()), *dot.get_xdata()] == pytest.approx([gain, gain])
-    assert pd.read_csv(next(Path().glob("*-gains-plot.csv"))).gain[0] == pytest.approx(gain)
+    assert pd.read_csv(next(Path("plots").glob("*-gains.csv"))).gain[0] == pytest.approx(gain)
 
 
 def test_our_curves_lie_over_the_official_ones_for_the_rounds_that_ran(bench, figures):
@@ -138,3 +140,21 @@ def test_a_name_that_no_font_has_is_warned_of(bench, figures):
     store("жα", "photo", 0, 50)
     warnings = bench("report", "--out", ".").err
     assert warnings.count("No installed font") == 1 and "é\U0010fffd" in warnings and "ж" not in warnings
+
+
+def test_a_repeated_report_draws_only_what_has_changed(bench, monkeypatch):
+    store_row("fedavg", [(50, 60)], rounds=2)
+    store_row("fedavg", [(50, 60)], "officehome", rounds=2)
+    bench("report", "--out", ".")
+
+    def written():
+        return {file: file.stat().st_mtime_ns for file in Path("plots").iterdir()}
+
+    before, saved, save = written(), [], Figure.savefig
+    monkeypatch.setattr(Figure, "savefig", lambda *given, **options: saved.append(save(*given, **options)))
+    bench("report", "--out", ".")
+    assert not saved and written() == before
+    store_row("fedavg", [(50, 60), (70, 80)], rounds=2)
+    bench("report", "--out", ".")
+    changed = {file.name.partition("-")[0] for file, time in written().items() if time != before[file]}
+    assert changed == {"pacs"} and len(saved) == len(list(Path("plots").glob("pacs*.p??")))

@@ -28,20 +28,16 @@ def copy_records(name):
     return found
 
 
-@pytest.mark.parametrize(
-    ("name", "kept"),
-    [
-        ("reference", ["*.tex", "*.md"]),
-        ("fedclip", ["fedclip*.tex", "*.md"]),
-        ("study", ["study*.tex", "*-tuned4-gains.tex", "*.md"]),
-    ],
-)
-def test_the_tables_match_the_records(bench, name, kept, no_plots):
+@pytest.mark.parametrize("name", SUITES)
+def test_the_tables_match_the_records(bench, name, no_plots):
     copy_records(name)
     bench("report", "--results", f"results/{name}", "--suite", SUITES[name], "--out", "rebuilt")
 
     def tables(folder):
-        return {file.name: file.read_text() for pattern in kept for file in folder.glob(pattern)}
+        return {
+            file.name: file.read_text()
+            for file in {*folder.glob("*.tex"), folder / "report.md"} - {folder / "report.tex"}
+        }
 
     committed = tables(ROOT / "reports" / name)
     assert len(committed) > 2
@@ -85,7 +81,7 @@ def test_the_results_page_repeats_the_reports_rows():
 
 
 def test_the_readmes_headline_has_the_studys_gains():
-    (file,) = STUDY.glob("*-tuned4-gains.png")
+    (file,) = STUDY.glob("plots/*-tuned4-gains.png")
     means = pd.read_csv(STUDY / "runs.csv").groupby("recipe").accuracy.mean()
     gains = {
         control: [means[f"{base}+ga"] - means[base + control] for base in ("fedavg", "fedprox", "fedsr")]

@@ -4,8 +4,8 @@ from pathlib import Path
 import pytest
 
 import feddg_bench
-from feddg_bench.analysis.frames import RUN_COLUMNS
 from feddg_bench.engine.loop import Loop
+from feddg_bench.results.frames import RUN_COLUMNS
 from feddg_bench.store.records import ClassCounts
 from helpers import flags, train
 from records import ENVIRONMENT, store, store_row
@@ -170,7 +170,7 @@ def test_tracking_the_target_splits_no_table_and_counts_no_run_twice(bench):
     result = bench("report")
     assert result.out.count("Accuracy (%)") == 1 and "fedavg 61.00 ± 1.41" in result.out
     assert "track_target" not in result.out and not result.err
-    assert "1 run(s) without track_target" in bench("report", "--select", "oracle").err
+    assert "1 run(s) are left out" in bench("report", "--select", "oracle").err
 
 
 def test_a_gain_says_when_its_sides_ran_in_different_precisions(bench):
@@ -201,7 +201,7 @@ def test_repeated_flags_are_followed_or_pointed_out(bench):
     result = bench(*both, "--where", "lr=0.1", "--where", "LR=0.3")
     assert "=0.1 10.00" in result.out and "=0.3 30.00" in result.out and "20.00" not in result.out
     assert not result.err and list(feddg_bench.report(["a", "b"]).accuracy) == [10, 20, 30]
-    assert "--seeds is given 2 times" in bench(*both, "--seeds", "1", "--seeds=0").err
+    assert "--format is given 2 times" in bench(*both, "--format", "csv", "--format=text").err
     assert (
         "--data is given 2 times" in bench("data", "check", "x", "--data", "a", "--data", "b", expect=2).err
     )

@@ -42,7 +42,10 @@ def test_suites_beside_the_published_figures(bench):
         "PACS 40.00 50.00 60.00 60.10 60.20 60.30 with GA 41.00 51.00 61.00 61.10 61.20 61.30 OfficeHome"
         " 40.00" in printed
     )
-    assert "Best on OfficeHome is harmofl" in printed and "missing" not in printed
+    assert (
+        "OfficeHome, 10 clients per domain, 10 a round: Best is harmofl" in printed
+        and "missing" not in printed
+    )
     assert (
         "Method P A C S Avg P A C R Avg" in printed and "DSBN" + " 70.00" * 10 + " with GA 71.00" in printed
     )
@@ -123,7 +126,7 @@ def test_a_suite_finds_the_runs_that_it_has_trained(bench, tiny, no_plots):
     runs = feddg_bench.report().set_index(["recipe", "lr", "domain_mix"]).accuracy
     for printed in (trained.out, bench("report", "--suite", suite).out):
         assert "missing" not in printed and "step: fedavg+ga ran as fedavg+ga:step=0.1." in printed
-        assert "usual: fedavg" not in printed and "rate: fedavg ran as fedavg:lr=0.05" in printed
+        assert "usual: fedavg" not in printed and "local_steps=2, lr=0.05" in printed.partition("rate: ")[2]
         assert (
             f"(mixed) {runs['fedavg', 0.1, 0.5]:.2f}" in printed
             and "mixed: Preset demo (a toy protocol) with batch_size=8, domain_mix=0.5" in printed
@@ -134,7 +137,7 @@ def test_a_backbone_matches_without_its_tag(bench):
     store("fedavg", "photo", 0, 61)
     store("fedavg", "photo", 0, 72, backbone="resnet50.tv_in1k")
     suite = write_suite('settings = { backbone = "resnet18" }\nmethods = [{ recipe = "fedavg" }]')
-    assert "fedavg 61.00 61.00 with GA" in bench("report", "--suite", suite).out
+    assert "FedAvg 61.00 with GA" in bench("report", "--suite", suite).out
 
 
 def test_keys_in_any_case_count_and_no_weighting_means_no_twin(bench, no_plots):
@@ -146,7 +149,7 @@ def test_keys_in_any_case_count_and_no_weighting_means_no_twin(bench, no_plots):
         "1 training(s)" in result.err
         and "with " not in result.out.partition("Method")[2].partition("digits:")[0]
     )
-    assert "fedprox on digits is FedProx (mu=0.5)" in result.out and "rounds=1" in result.out
+    assert "digits: fedprox is FedProx (mu=0.5)" in result.out and "rounds=1" in result.out
 
 
 @pytest.mark.parametrize(
@@ -180,7 +183,7 @@ def test_a_suites_own_keys_are_never_ignored(bench, top):
 
 
 def test_a_suites_runs_are_counted_before_any_is_planned(bench, monkeypatch):
-    monkeypatch.setattr("feddg_bench.sweeps.reproduce.plan", None)
+    monkeypatch.setattr("feddg_bench.study.plan.RowBuilder", None)
     assert "That is 22,400 trainings" in bench("reproduce", "all", "--seeds", "0-399", expect=2).err
 
 
@@ -222,11 +225,30 @@ def test_an_unfinished_run_stands_beside_the_official_range(bench):
     ours = feddg_bench.report(partial=True, history=True).set_index("client")
     assert f"photo {ours.local_accuracy['photo']:.1f} (97.7 to 99.4)" in printed
     assert f"the target {ours.target_accuracy.iloc[0]:.1f} (39.5 to 68.3)" in printed
-    assert "small-cnn (paper: resnet18.tv_in1k)" in Path("out/baselines-unfinished.csv").read_text()
-    curves = pd.read_csv("out/baselines-curves-fedavg.csv").query("measure == 'target_accuracy'")
+    assert "small-cnn (paper: resnet18.tv_in1k)" in Path("out/tables/baselines-unfinished.csv").read_text()
+    curves = pd.read_csv("out/plots/baselines-curves-fedavg.csv").query("measure == 'target_accuracy'")
     logged = LOGS.query("recipe == 'fedavg+ga' and target == 'sketch' and round == 0").target_accuracy.iloc[0]
     assert list(curves.accuracy) == pytest.approx([ours.target_accuracy.iloc[0], logged])
     assert (
         list(curves.state) == ["unfinished", "done"]
         and "UNFINISHED" not in bench("report", "--suite", "baselines").out
+    )
+
+
+def test_a_file_of_format_1_gives_the_table_of_its_twin_in_todays_format(bench):
+    for recipe, score in (("fedavg", 60), ("fedavg+ga", 61), ("fedsr", 63), ("fedsr+ga", 62)):
+        store_row(recipe, [score, score + 2], clients_per_domain=2)
+    methods = 'methods = [{ recipe = "fedavg" }, { recipe = "fedsr", title = "SR" }]'
+    old = write_suite(
+        f'heading = "Two"\nsettings = {{ clients_per_domain = 2 }}\n{methods}', top='layout = "averages"'
+    )
+    printed = bench("report", "--suite", old, "--format=markdown").out
+    Path(old).write_text(
+        'format = 3\ntitle = "Mine."\nlayout = "methods"\nweighting = "ga"\n'
+        "settings = { clients_per_domain = 2 }\n"
+        'rows = [{ recipe = "fedavg", block = "Two" }, { recipe = "fedsr", title = "SR", block = "Two" }]'
+    )
+    assert bench("report", "--suite", old, "--format=markdown").out == printed
+    assert (
+        "| PACS | 61.00 ± 1.41 | **64.00 ± 1.41** | | with GA | **62.00 ± 1.41** | 63.00 ± 1.41 |" in printed
     )

@@ -1,20 +1,20 @@
 """The commands that fill a table's gaps. One that would not run as printed gives way to a note."""
 
 import re
-import shlex
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from feddg_bench.analysis.recipes import StoredRecipe
-from feddg_bench.analysis.results import Cell, Group, Row
-from feddg_bench.config.request import join_names
 from feddg_bench.config.settings import CLIP
+from feddg_bench.config.study import Study
 from feddg_bench.config.values import as_text, is_content_name
 from feddg_bench.data.catalog import KNOWN
-from feddg_bench.reporting.captions import changes, has_given_words
-from feddg_bench.store.records import Plan
+from feddg_bench.reporting.notes import distinct, has_given_words
+from feddg_bench.results.results import Results
+from feddg_bench.results.rows import Row
+from feddg_bench.store.claims import Claim
 
 
 class Remedies(NamedTuple):
@@ -22,164 +22,145 @@ class Remedies(NamedTuple):
     notes: list[str]
 
 
+def joined(remedies: Sequence[Remedies]) -> Remedies:
+    commands = distinct(command for each in remedies for command in each.commands)
+    return Remedies(commands, distinct(note for each in remedies for note in each.notes))
+
+
 class _Unknown(Exception):
     """The store doesn't say where something is. Its message names the thing."""
 
 
-def fill_commands(group: Group, rows: Iterable[Row], every_run: bool = False) -> Remedies:
-    """The `bench run` commands for the runs that these rows lack, or for all that they have."""
-    commands, notes = [], []
-    for row in rows:
-        # A run that was asked for goes on in its own store, under its own settings.
-        gaps: dict[tuple[StoredRecipe, Path], list[Cell]] = defaultdict(list)
-        for cell in group.cells(row) if every_run else group.gaps(row):
-            like = row.entries.get(cell) or next(iter(row.entries.values()))
-            gaps[like.recipe, like.run.store].append(cell)
+def fill_commands(table: Results) -> Remedies:
+    """The commands for the runs that a table lacks."""
+    return joined([row_commands(table, row, table.gaps(row)) for row in table.rows])
+
+
+def row_commands(table: Results, row: Row, cells: Sequence[tuple[str, int]]) -> Remedies:
+    """The commands for a row's runs on these targets and seeds."""
+    if not cells:
+        return Remedies([], [])
+    # A run that was asked for goes on in its own store, under its own settings.
+    asked = {(run.target, run.seed): (run.recipe, run.stored.store) for run in _stored(table, row)}
+    usual = next(iter(asked.values()))
+    by_origin = defaultdict(list)
+    for cell in cells:
+        by_origin[asked.get(cell, usual)].append(cell)
+    commands = []
+    for (recipe, store), own in by_origin.items():
         try:
-            for (recipe, store), cells in gaps.items():
-                start = _run_words(group, row, recipe)
-                commands += [
-                    shlex.join(start + _cell_flags(group, recipe, *each, store))
-                    for each in _rectangles(cells)
-                ]
+            study = _study_of(table, row, recipe)
         except _Unknown as lost:
-            notes.append(f"No command is given for {row.label}: the store doesn't say where {lost} is.")
-        if gaps and row.code:
-            notes.append(f"A command fills {row.label} only while its parts' code is as it was for that row.")
-    return Remedies(commands, notes)
+            return Remedies(
+                [], [f"No command is given for {row.label}: the store doesn't say where {lost} is."]
+            )
+        spelling = dict(zip(table.data.domains, recipe.spec.data.domains, strict=True))
+        commands += [
+            study.replace(targets=[spelling[name] for name in targets], seeds=seeds, results=store).command()
+            for targets, seeds in _rectangles(own)
+        ]
+    notes = [f"A command fills {row.label} only while its parts' code is as it was for that row."]
+    return Remedies(commands, notes if row.code else [])
 
 
-def reproduce_command(
-    group: Group, supplied: Mapping[Row, Collection[str]], suite: str, other_dataset: str = ""
+def suite_command(
+    table: Results, suite: str, is_supplied: Callable[[Row, str], bool], other_dataset: str = ""
 ) -> Remedies:
-    """The `bench reproduce` command with the settings of these rows, less those that the suite supplies."""
-    like, plugins = next(iter(supplied)), []
-    settings: dict[str, Any] = {}
+    """The `bench reproduce` command with a table's settings, less those that the suite supplies."""
     try:
-        for row, by_suite in supplied.items():
-            plan = _plan_of(row)
-            settings |= _settings(row.recipe, plan, row.recipe.labelled, left_out=by_suite)
-            plugins += _plugins(row.recipe, plan)
-        words = ["bench", "reproduce", suite, *_data_flags(group, like), "--preset", like.spec.preset]
+        studies = {row: _study_of(table, row, row) for row in table.rows}
     except _Unknown as lost:
         return Remedies(
             [], [f"No command is given for the missing rows: the store doesn't say where {lost} is."]
         )
-    cells = _cell_flags(
-        group, like.recipe, group.targets, like.seeds, next(iter(like.entries.values())).run.store
+    first = table.rows[0]
+    study = studies[first].replace(
+        suite=suite,
+        settings={
+            k: v for row, own in studies.items() for k, v in own.settings.items() if not is_supplied(row, k)
+        },
+        plugins=list(dict.fromkeys(plugin for own in studies.values() for plugin in own.plugins)),
+        targets=table.targets,
+        seeds=table.seeds(first),
+        results=_stored(table, first)[0].stored.store,
     )
-    if other_dataset:  # Its place and its targets are not this group's.
-        words, cells = [*words[:3], "--dataset", other_dataset, *words[-2:]], cells[2:]
-    return Remedies([shlex.join([*words, *plugin_flags(plugins), *set_flags(settings), *cells])], [])
+    if other_dataset:
+        study = study.replace(datasets=[other_dataset], targets=[], classes=[], class_names=None, data=None)
+    return Remedies([study.command()], [])
 
 
-def plugin_flags(plugins: Iterable[Path]) -> list[str]:
-    return [word for path in dict.fromkeys(plugins) for word in ("--plugin", str(path))]
+def _stored(table: Results, row: Row) -> list[Any]:
+    return [run for run in table.of(row).itertuples() if run.stored]
 
 
-def set_flags(settings: dict[str, Any]) -> list[str]:
-    return [word for name in sorted(settings) for word in ("--set", f"{name}={as_text(settings[name])}")]
-
-
-def _run_words(group: Group, row: Row, recipe: StoredRecipe) -> list[str]:
-    plan = _plan_of(row)
+def _study_of(table: Results, row: Row, recipe: Row) -> Study:
+    """The stored study of one of a row's recipes. Where no plan names it, its records have to give one."""
+    if recipe.study:
+        return recipe.study
+    spec, data, tuning = recipe.spec, recipe.spec.data, recipe.tuning
+    own = _claim(table, [row], lambda claim: bool(tuning) or recipe.stage in (None, *claim.stages))
+    if not own and (foreign := [part.name for part in recipe.parts if part.code]):
+        raise _Unknown(f"the plugin of {foreign[0]}")
+    # Any run on this data can say where the data is.
+    any_claim = own or _any_claim(table)
+    places = any_claim.study if any_claim else Study(datasets=[data.name])
+    if not any_claim and data.name not in ("digits", *KNOWN):
+        raise _Unknown(f"the data set {data.title}")
+    if has_given_words(data) and not places.class_names:
+        raise _Unknown("the file of class names")
     # A value that holds the grammar's own signs can't stand in a recipe.
     inline = {name for name in recipe.labelled if not re.search("[+:,]", as_text(recipe.settings[name]))}
-    tuning, search = recipe.tuning, []
-    if tuning:
-        search = [
-            "--trials",
-            str(tuning.trials),
-            *["--space", str(tuning.space_file)] * bool(tuning.space_file),
-        ]
-    also = recipe.labelled - inline | set(tuning.held if tuning else ())
-    return [
-        *(
-            "bench",
-            "tune" if tuning else "run",
-            *search,
-            "--methods",
-            recipe.label(inline),
-            *_data_flags(group, row),
-        ),
-        *("--preset", recipe.spec.preset, *plugin_flags(_plugins(recipe, plan))),
-        *set_flags(_settings(recipe, plan, also, left_out=inline)),
-    ]
-
-
-def _plan_of(row: Row) -> Plan | None:
-    """A plan that asked for this row. A record alone knows no local paths."""
-    plans = (entry.folder.plan() for entry in row.entries.values())
-    fitting = (
-        p
-        for p in plans
-        if p and (row.recipe.tuning or not row.stage or row.stage.id in {s.id for s in p.stages})
+    return Study(
+        methods=[recipe.recipe(inline)],
+        datasets=places.datasets,
+        data=places.data,
+        cache=places.cache,
+        preset=spec.preset,
+        plugins=own.study.plugins if own else [],
+        settings={name: value for name, value in _given_settings(recipe, own).items() if name not in inline},
+        classes=data.classes if data.class_subset else [],
+        class_names=places.class_names if has_given_words(data) else None,
+        skip_unreadable=bool(data.skipped),
+        trials=tuning.trials if tuning else None,
+        space=tuning.space_file if tuning else None,
+        select=tuning.rule if tuning else None,
     )
-    return next(fitting, None)
 
 
-def _data_flags(group: Group, like: Row) -> list[str]:
-    plans = (entry.folder.plan() for row in [like, *group.rows] for entry in row.entries.values())
-    choosing = ["--skip-unreadable"] if group.data.skipped else []
-    choosing += ["--classes", join_names(group.data.classes)] if group.data.class_subset else []
-    plan = next(filter(None, plans), None)
-    if has_given_words(group.data):
-        if not (plan and plan.request.class_names):
-            raise _Unknown("the file of class names")
-        choosing += ["--class-names", str(plan.request.class_names)]
-    if plan:
-        paths = {
-            "--dataset": plan.request.dataset,
-            "--data": plan.request.data,
-            "--cache": plan.request.cache,
-        }
-        return [word for flag, path in paths.items() if path for word in (flag, str(path))] + choosing
-    if group.data.name not in ("digits", *KNOWN):
-        raise _Unknown(f"the data set {group.data.title}")
-    return ["--dataset", group.data.name, *choosing]
+@lru_cache(maxsize=1)
+def _any_claim(table: Results) -> Claim | None:
+    return _claim(table, table.rows, lambda claim: True)
 
 
-def _plugins(recipe: StoredRecipe, plan: Plan | None) -> list[Path]:
-    if not plan and (foreign := [part.name for part in recipe.parts if part.code]):
-        raise _Unknown(f"the plugin of {foreign[0]}")
-    return plan.request.plugins if plan else []
+def _claim(table: Results, rows: Iterable[Row], fits: Callable[[Claim], bool]) -> Claim | None:
+    claims = (run.stored.folder.claim() for row in rows for run in _stored(table, row))
+    return next((claim for claim in claims if claim and fits(claim)), None)
 
 
-def _settings(
-    recipe: StoredRecipe, plan: Plan | None, also: Collection[str], left_out: Collection[str]
-) -> dict[str, Any]:
-    """What `--set` must give: the changes to the preset, every file, and the settings in `also`."""
-    changed = changes(recipe.settings, recipe.spec.preset)
-    if not recipe.has("copies", "skip"):
-        changed["copies"] = "score"
+def _given_settings(recipe: Row, claim: Claim | None) -> dict[str, Any]:
+    """The settings that must have been given: every file, and each value that is not the usual one."""
     settings: dict[str, Any] = {}
     for name, value in recipe.settings.items():
         # Giving one of local_epochs and local_steps is what turns the other off.
-        if name in left_out or (name in ("local_epochs", "local_steps") and value is None):
+        if name in recipe.spec.data.idle_settings or (
+            name in ("local_epochs", "local_steps") and value is None
+        ):
             continue
         if is_content_name(value):
-            settings[name] = plan and plan.file_for(name, value)
-            if not settings[name]:
+            file: Path | None = claim.files.get(value) if claim else None
+            if not file:
                 raise _Unknown(f"the file of {name}")
-            if name == "backbone":
-                settings[name] = f"{CLIP}{settings[name]}"
-        elif name in changed or name in also:
+            settings[name] = f"{CLIP}{file}" if name == "backbone" else file
+        elif not recipe.is_usual(name) or (recipe.tuning and name in recipe.tuning.held):
             settings[name] = value
     return settings
 
 
-def _rectangles(cells: Iterable[Cell]) -> list[tuple[list[str], Sequence[int]]]:
-    """Gather cells into sets of targets that lack the same seeds."""
+def _rectangles(cells: Iterable[tuple[str, int]]) -> list[tuple[list[str], list[int]]]:
+    """Gather cells into sets of targets that have the same seeds."""
     seeds_by_target, targets_by_seeds = defaultdict(list), defaultdict(list)
     for target, seed in cells:
         seeds_by_target[target].append(seed)
     for target, seeds in seeds_by_target.items():
         targets_by_seeds[tuple(seeds)].append(target)
-    return [(targets, seeds) for seeds, targets in targets_by_seeds.items()]
-
-
-def _cell_flags(
-    group: Group, recipe: StoredRecipe, targets: Sequence[str], seeds: Sequence[int], store: Path
-) -> list[str]:
-    spelt = [recipe.spec.data.domains[group.data.domains.index(target)] for target in targets]
-    return ["--targets", join_names(spelt), "--seeds", ",".join(map(str, seeds)), "--results", str(store)]
+    return [(targets, list(seeds)) for seeds, targets in targets_by_seeds.items()]

@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from feddg_bench.analysis.curves import LOGGED, client_rounds
-from feddg_bench.analysis.results import Group, Row
-from feddg_bench.analysis.traces import MEASURES, Traces
+from feddg_bench.results.curves import MEASURES, finished_rounds
+from feddg_bench.results.records import logged_columns
+from feddg_bench.results.results import Results
+from feddg_bench.results.rows import Row
 
 MOST_NUMBERS = 250_000
 """For the runs' curves, and again for the clients'. A number takes about seven bytes."""
@@ -28,18 +29,23 @@ Series = dict[tuple[str, str, str], np.ndarray]
 """Values by round, for each target, client and measure."""
 
 
-def curve_sets(groups: Sequence[Group], traces: Traces) -> list[dict[str, Any]]:
+def curve_sets(named: Sequence[tuple[str, Results]]) -> list[dict[str, Any]]:
     """For each table: its recipes' curves by target, client and measure, with the rounds that they cover."""
-    series = [{row: _series(group, row, traces) for row in group.trainings if row.picks} for group in groups]
+    tables = [table.trainings for _, table in named]
+    series = [{row: _series(table, row) for row in table.rows if len(table.cells(row))} for table in tables]
     sizes = [0, 0]
     for own in (own for by_row in series for own in by_row.values()):
         for (_, client, _), values in own.items():
             sizes[bool(client)] += len(values)
     strides = [max(1, math.ceil(size / MOST_NUMBERS)) for size in sizes]
-    return [_curve_set(group, by_row, strides) for group, by_row in zip(groups, series, strict=True)]
+    return [
+        _curve_set(table, by_row, strides) | {"name": name}
+        for (name, table), by_row in zip(named, series, strict=True)
+        if by_row
+    ]
 
 
-def _curve_set(group: Group, by_row: dict[Row, Series], strides: Sequence[int]) -> dict[str, Any]:
+def _curve_set(table: Results, by_row: dict[Row, Series], strides: Sequence[int]) -> dict[str, Any]:
     last = max((len(values) for own in by_row.values() for values in own.values()), default=1) - 1
     rounds = [sorted({*range(0, last, stride), last}) for stride in strides]
     titles, recipes = [row.title for row in by_row], []
@@ -47,7 +53,7 @@ def _curve_set(group: Group, by_row: dict[Row, Series], strides: Sequence[int]) 
         curves: dict[str, dict[str, dict[str, Any]]] = {}
         for (target, client, measure), values in own.items():
             kept = [float(f"{values[r]:.4g}") if r < len(values) else math.nan for r in rounds[bool(client)]]
-            title = _TITLES.get(measure) or f"Logged: {measure.removeprefix(LOGGED)}"
+            title = _TITLES.get(measure) or f"Logged: {measure.removeprefix('log.')}"
             curves.setdefault(target, {}).setdefault(client, {})[title] = [
                 value if math.isfinite(value) else None for value in kept
             ]
@@ -56,32 +62,31 @@ def _curve_set(group: Group, by_row: dict[Row, Series], strides: Sequence[int]) 
         "recipes": recipes,
         "rounds": rounds[0],
         "clientRounds": rounds[1],
-        "targets": group.targets,
+        "targets": table.targets,
         "clientsCut": any(row.spec.clients > MOST_CLIENTS for row in by_row),
     }
 
 
-def _series(group: Group, row: Row, traces: Traces) -> Series:
-    runs = dict(traces.of(row))
-    length = min(len(run.scores) for run in runs.values())
-    chosen = {target: [cell for cell in runs if cell[0] == target] for target in group.targets}
-    if len(group.targets) > 1:
-        seeds = group.scores(row)  # Those that have every target.
-        chosen[AVERAGE] = [cell for cell in runs if cell[1] in seeds]
+def _series(table: Results, row: Row) -> Series:
+    rounds = finished_rounds(table, row)
+    length = rounds.groupby("run")["round"].max().min() + 1
+    played = rounds[rounds["round"] < length].drop_duplicates(["run", "round"])
+    chosen = dict(list(played.groupby("target", observed=True)))
+    if len(table.targets) > 1:
+        chosen[AVERAGE] = played[played.seed.isin(table.scores(row).index)]  # Those that have every target.
     found: Series = {}
-    for target in filter(chosen.get, chosen):
-        scores = np.array([runs[cell].scores[:length] for cell in chosen[target]])
-        for place, measure in enumerate(MEASURES):
-            # A run that didn't track its target has only the last round's score, or none.
-            if not np.isnan(means := scores[:, :, place].mean(axis=0)).all():
-                found[target, AVERAGE, measure] = means
-    return found | _client_series(client_rounds(group, row, runs.items()), length)
+    for target, own in chosen.items():
+        by_round = own.groupby("round")[MEASURES]
+        # A run that didn't track its target has only the last round's score, or none.
+        means = by_round.mean().where(by_round.count().eq(by_round.size(), axis=0))
+        found |= {
+            (target, AVERAGE, name): means[name].to_numpy() for name in MEASURES if means[name].notna().any()
+        }
+    return found | _client_series(rounds, length)
 
 
 def _client_series(rounds: pd.DataFrame, length: int) -> Series:
-    measures = [
-        name for name in rounds if name.startswith(LOGGED) or (name in _TITLES and name not in MEASURES)
-    ]
+    measures = [*(name for name in _TITLES if name not in MEASURES), *logged_columns(rounds)]
     means = rounds.groupby(["target", "client", "round"], observed=True)[measures].mean()
     by_round = means.unstack("round").reindex(columns=pd.MultiIndex.from_product([measures, range(length)]))
     by_round = by_round.groupby("target", observed=True).head(MOST_CLIENTS)

@@ -1,29 +1,30 @@
 """The terms of the GA paper's Theorem 1, as plots."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from functools import partial
 
 import pandas as pd
 from matplotlib.figure import Figure
 
-from feddg_bench.analysis.bound import WEIGHTED_SUM, MeanTerms
-from feddg_bench.analysis.results import Group, Row
 from feddg_bench.reporting.plots.figure import COLOURS, Plot, make_plot, new_figure, wrapped
 from feddg_bench.reporting.tables.bound import NO_GUARANTEE
+from feddg_bench.results.bound import WEIGHTED_SUM
+from feddg_bench.results.results import Results
+from feddg_bench.results.rows import Row
 
 _MOST_BARS = 40
 
 
-def terms_plot(group: Group, row: Row, means: Sequence[MeanTerms], number: int) -> Plot:
+def terms_plot(table: Results, row: Row, means: pd.DataFrame, number: int) -> Plot:
     """Draw a row's terms by target and client. In the frame, the weighted sum has no client."""
-    frame = pd.DataFrame(means).assign(recipe=row.label, title=row.title)
+    frame = means.assign(recipe=row.label, title=row.title)
     caption = f"{row.title}: the bound's terms by target and client. {NO_GUARANTEE}"
     return make_plot(
-        f"{group.name}-bound-{number}", partial(_draw_terms, group), frame, caption, group, [row]
+        f"{table.name}-bound-{number}", partial(_draw_terms, table), frame, caption, table, [row]
     )
 
 
-def variance_plot(group: Group, variances: Mapping[Row, Mapping[int, float]]) -> Plot:
+def variance_plot(table: Results, variances: Mapping[Row, pd.Series]) -> Plot:
     lines = [
         (row.label, row.title, bool(row.spec.weighting.controls), seed, variance)
         for row, by_seed in variances.items()
@@ -31,10 +32,10 @@ def variance_plot(group: Group, variances: Mapping[Row, Mapping[int, float]]) ->
     ]
     frame = pd.DataFrame(lines, columns=["recipe", "title", "has_controls", "seed", "gap_variance"])
     caption = "The variance of the clients' gaps. Each dot is a seed."
-    return make_plot(f"{group.name}-gap-variance", _draw_variances, frame, caption, group, list(variances))
+    return make_plot(f"{table.name}-gap-variance", _draw_variances, frame, caption, table, list(variances))
 
 
-def _draw_terms(group: Group, frame: pd.DataFrame) -> Figure:
+def _draw_terms(table: Results, frame: pd.DataFrame) -> Figure:
     shown = frame if len(frame) <= _MOST_BARS else frame[frame.client == WEIGHTED_SUM]
     figure = new_figure(0.9 + 0.15 * len(shown))
     axes = figure.subplots(1, 3, sharey=True)
@@ -44,7 +45,7 @@ def _draw_terms(group: Group, frame: pd.DataFrame) -> Figure:
         axis.set_xlabel(term.capitalize())
         axis.locator_params(axis="x", nbins=2)
     labels = [
-        f"{group.letter(bar.target)[:10]}: {(bar.client or 'weighted')[:12]}" for bar in shown.itertuples()
+        f"{table.letter(bar.target)[:10]}: {(bar.client or 'weighted')[:12]}" for bar in shown.itertuples()
     ]
     axes[0].set_yticks(range(len(shown)), labels)
     axes[0].set(ylim=(len(shown) - 0.5, -0.5), ylabel="Target: client")

@@ -5,6 +5,8 @@ import textwrap
 import warnings
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import cache, cached_property
+from pathlib import Path
 from typing import Any
 
 import matplotlib
@@ -14,10 +16,13 @@ from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.ticker import MaxNLocator
 
-from feddg_bench.analysis.results import Group, Row
 from feddg_bench.reporting import captions
+from feddg_bench.reporting.notes import caveats
 from feddg_bench.reporting.plots.fonts import families_for, undrawable_texts
 from feddg_bench.reporting.tables.render import csv_text
+from feddg_bench.results.results import Results
+from feddg_bench.results.rows import Row
+from feddg_bench.system.files import file_digest, json_digest
 
 WIDTH = 3.25
 """In inches: a column of a CVPR paper."""
@@ -45,15 +50,58 @@ _STYLE: dict[Any, Any] = {
 
 
 @dataclass(frozen=True)
-class Plot:
-    name: str
-    caption: str
+class Picture:
     png: bytes
     pdf: bytes
-    csv: str
-    """The frame that it was drawn from."""
     undrawable: frozenset[str] = frozenset()
     """Its texts that have characters which no installed font has."""
+
+
+@dataclass(frozen=True)
+class Plot:
+    """A figure, which is drawn only when its picture is asked for.
+
+    It has no title. Its caption goes into its files' metadata, and its frame into a CSV file beside them.
+    """
+
+    name: str
+    draw: Callable[[pd.DataFrame], Figure]
+    frame: pd.DataFrame
+    caption: str
+
+    @cached_property
+    def csv(self) -> str:
+        lines = self.frame.astype(object).where(self.frame.notna(), None).itertuples(index=False)
+        return csv_text([self.frame.columns, *lines])
+
+    def picture(self, png_file: Path | None = None) -> Picture:
+        """Draw it, unless this file and the PDF beside it show just this already."""
+        stamp = f"feddg-bench {json_digest([self.name, self.csv, self.caption, _drawing_code()])[:16]}"
+        files = [png_file, png_file.with_suffix(".pdf")] if png_file else []
+        contents = [file.read_bytes() for file in files if file.is_file()]
+        if len(contents) == 2 and all(stamp.encode() in content for content in contents):
+            return Picture(*contents)  # type: ignore[arg-type]
+        # Every name in a figure comes from its frame or its caption.
+        texts, png, pdf = self.csv + self.caption, io.BytesIO(), io.BytesIO()
+        style: dict[Any, Any] = _STYLE | {"font.family": families_for(texts)}
+        with matplotlib.rc_context(style), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Glyph .* missing")  # The report says so once, by name.
+            figure = self.draw(self.frame)
+            # Laid out once here. A figure that kept a layout engine would be drawn twice for each file.
+            ConstrainedLayoutEngine().execute(figure)
+            figure.set_layout_engine(None)
+            if undrawable := undrawable_texts(figure, texts):
+                stamp = ""  # So that it is drawn again once there is a font.
+            figure.savefig(png, format="png", metadata={"Description": self.caption, "Comment": stamp})
+            figure.savefig(
+                pdf, format="pdf", metadata={"CreationDate": None, "Subject": self.caption, "Keywords": stamp}
+            )
+        return Picture(png.getvalue(), pdf.getvalue(), undrawable)
+
+
+@cache
+def _drawing_code() -> list[str]:
+    return [matplotlib.__version__, *map(file_digest, sorted(Path(__file__).parent.glob("*.py")))]
 
 
 def make_plot(
@@ -61,48 +109,23 @@ def make_plot(
     draw: Callable[[pd.DataFrame], Figure],
     frame: pd.DataFrame,
     caption: str,
-    group: Group,
+    table: Results,
     rows: Sequence[Row],
     warning: str = "",
 ) -> Plot:
-    """Draw a frame, and keep it as the plot's CSV twin.
-
-    A figure has no title. Its caption, with the protocol, goes into its files' metadata. What a reader must
-    not miss, such as `warning`, stands under its axis.
-    """
-    place = f"{captions.data_title(group.data)}. {captions.protocol_text(group)}"
-    unfair = captions.unfair_rule_mark(group.rule)
-    caption = " ".join([*[f"{unfair}."] * bool(unfair), caption, place, *captions.caveats(rows)])
+    """Make a plot of some of a table's rows. What a reader must not miss stands under its axis."""
 
     def marked(frame: pd.DataFrame) -> Figure:
         figure = draw(frame)
         axes = [axis for axis in figure.axes if axis.get_xlabel()]
-        for mark in filter(None, [unfair, warning]):
+        for mark in filter(None, [captions.unfair_rule_mark(table.rule), warning]):
             axes[0].set_xlabel(f"{axes[0].get_xlabel()}\n{wrapped(mark, 30)}")
-        figure.set_figheight(
-            figure.get_figheight() + 0.14 * max(a.get_xlabel().count("\n") for a in figure.axes)
-        )
+        further_lines = max(axis.get_xlabel().count("\n") for axis in figure.axes)
+        figure.set_figheight(figure.get_figheight() + 0.14 * further_lines)
         return figure
 
-    return rendered(name, marked, frame, caption)
-
-
-def rendered(name: str, draw: Callable[[pd.DataFrame], Figure], frame: pd.DataFrame, caption: str) -> Plot:
-    """Draw a frame in the common style, as PNG and PDF."""
-    lines = frame.astype(object).where(frame.notna(), None).itertuples(index=False)
-    twin, png, pdf = csv_text([frame.columns, *lines]), io.BytesIO(), io.BytesIO()
-    # Every name in a figure comes from its frame or its caption.
-    style: dict[Any, Any] = _STYLE | {"font.family": families_for(twin + caption)}
-    with matplotlib.rc_context(style), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")  # The report says so once, by name.
-        figure = draw(frame)
-        # Laid out once here. A figure that kept a layout engine would be drawn twice for each file.
-        ConstrainedLayoutEngine().execute(figure)
-        figure.set_layout_engine(None)
-        figure.savefig(png, format="png", metadata={"Description": caption})
-        figure.savefig(pdf, format="pdf", metadata={"CreationDate": None, "Subject": caption})
-        undrawable = undrawable_texts(figure, twin + caption)
-    return Plot(name, caption, png.getvalue(), pdf.getvalue(), twin, undrawable)
+    place = f"{captions.data_title(table.data)}. {captions.protocol_text(table)}"
+    return Plot(name, marked, frame, captions.sentences(captions.lead(table), caption, place, *caveats(rows)))
 
 
 def new_figure(height: float) -> Figure:
@@ -114,17 +137,17 @@ def wrapped(text: str, width: int = 30) -> str:
 
 
 def panels_by_target(
-    group: Group, targets: Iterable[str], titles: Sequence[str]
+    table: Results, targets: Iterable[str], titles: Sequence[str]
 ) -> tuple[Figure, dict[str, Sequence[Axes]]]:
     """Make a figure over the rounds with a line of panels for each target, and a column for each title."""
     present = set(targets)
-    shown = [target for target in group.targets if target in present][:MOST_TARGETS]
+    shown = [target for target in table.targets if target in present][:MOST_TARGETS]
     figure = new_figure(0.65 + 0.9 * len(shown))
     grid = figure.subplots(len(shown), len(titles), sharex=True, squeeze=False)
     for axis in grid.flat:
         axis.yaxis.set_major_locator(MaxNLocator(3))
     for axes, target in zip(grid, shown, strict=True):
-        axes[0].set_ylabel(wrapped(f"Target {group.letter(target)}", 14))
+        axes[0].set_ylabel(wrapped(f"Target {table.letter(target)}", 14))
     for top, bottom, title in zip(grid[0], grid[-1], titles, strict=True):
         top.set_title(title, fontsize=8)
         bottom.set_xlabel("Round")

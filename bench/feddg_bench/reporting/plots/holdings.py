@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from feddg_bench.reporting.plots.figure import Plot, new_figure, rendered
+from feddg_bench.reporting.plots.figure import Plot, new_figure
 
 _COLUMNS = ("client", "domain", "class", "images")
 _COLOURS = (
@@ -29,7 +29,7 @@ _LONGEST_NAME = 16
 
 def holdings_plot(lines: Sequence[tuple[str, str, str, int]], caption: str) -> Plot:
     """Draw counts by client, domain and class as two panels of stacked bars."""
-    return rendered("clients", _draw, pd.DataFrame(lines, columns=list(_COLUMNS)), caption)
+    return Plot("clients", _draw, pd.DataFrame(lines, columns=list(_COLUMNS)), caption)
 
 
 def _draw(frame: pd.DataFrame) -> Figure:

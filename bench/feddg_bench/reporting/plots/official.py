@@ -6,7 +6,6 @@ from functools import partial
 import pandas as pd
 from matplotlib.figure import Figure
 
-from feddg_bench.analysis.results import Group, Row, file_stem
 from feddg_bench.reporting.plots.figure import (
     COLOURS,
     MEASURE_TITLES,
@@ -15,63 +14,62 @@ from feddg_bench.reporting.plots.figure import (
     make_plot,
     panels_by_target,
 )
-from feddg_bench.reporting.suites import Suite
-from feddg_bench.reporting.suites.layout import weighted_heading
-from feddg_bench.reporting.suites.matching import Slot
-from feddg_bench.reporting.suites.official import CAUTION, counterparts, official_runs, unfinished_runs
-from feddg_bench.store.records import Round
+from feddg_bench.reporting.suites.layout import twin_heading
+from feddg_bench.reporting.suites.official import CAUTION, counterparts, official_runs
+from feddg_bench.reporting.suites.panels import Panel
+from feddg_bench.reporting.suites.suite import Suite
+from feddg_bench.results.results import Results
+from feddg_bench.system.files import file_stem
 
 _COLUMNS = ["line", "source", "target", "seed", "state", "round", "measure", "accuracy"]
 _OURS, _THEIRS = "here", "official"
 
 
-def official_plots(suite: Suite, slots: Sequence[Slot], with_unfinished: bool) -> Iterator[Plot]:
+def official_plots(suite: Suite, panels: Sequence[Panel], with_unfinished: bool) -> Iterator[Plot]:
     """Draw a plot for each method that has official runs and some rounds of ours."""
-    for group, slot, names in counterparts(suite, slots):
-        headings = [slot.title, f"{slot.title} {weighted_heading(suite, slots)}"][: len(names)]
-        points: list[tuple[object, ...]] = []
-        for heading, row, name in zip(headings, slot.rows, names, strict=True):
-            runs = _our_runs(group, row, with_unfinished) if row else []
-            for target, seed, state, history in runs:
-                points += [(heading, _OURS, target, seed, state, *point) for point in _points(history)]
-            for target in dict.fromkeys(run[0] for run in runs):
-                logged = official_runs()[name, target][: max(len(run[3]) for run in runs if run[0] == target)]
-                points += [(heading, _THEIRS, target, None, "done", *point) for point in _points(logged)]
-        if points:
-            frame = pd.DataFrame(points, columns=_COLUMNS).astype({"seed": "Int64"})
-            warning = "UNFINISHED runs" * bool((frame.state == "unfinished").any())
+    for pair, names in counterparts(suite, panels):
+        headings = [pair.title, f"{pair.title} {twin_heading(suite, panels)}"][: len(names)]
+        rounds: list[dict[str, object]] = []
+        for heading, row, name in zip(headings, pair.rows, names, strict=True):
+            if row:
+                ours = pair.block.history(row).drop_duplicates(["run", "round"])
+                ours = ours if with_unfinished else ours[ours.state == "done"]
+                rounds += [each | {"line": heading} for each in _with_official_rounds(ours, name)]
+        if rounds:
+            frame = pd.DataFrame(rounds).melt(_COLUMNS[:-2], list(MEASURE_TITLES), "measure", "accuracy")
             yield make_plot(
                 f"{suite.name}-curves-{file_stem(names[0])}",
-                partial(_draw, group, headings),
-                frame,
-                f"{slot.title}: a line for each of our seeds, over the official run's. {CAUTION}",
-                group,
-                slot.found,
-                warning,
+                partial(_draw, pair.block, headings),
+                frame.dropna(subset="accuracy").astype({"seed": "Int64"}),
+                f"{pair.title}: a line for each of our seeds, over the official run's. {CAUTION}",
+                pair.block,
+                list(filter(None, pair.rows)),
+                "UNFINISHED runs" if (frame.state == "unfinished").any() else "",
             )
 
 
-def _our_runs(group: Group, row: Row, with_unfinished: bool) -> list[tuple[str, int, str, list[Round]]]:
-    begun = unfinished_runs(group, row) if with_unfinished else []
-    runs = [(*cell, "done", row.entries[cell].history()) for cell in row.picks]
-    return runs + [(run.target, run.seed, "unfinished", run.history) for run in begun]
+def _with_official_rounds(ours: pd.DataFrame, recipe: str) -> Iterator[dict[str, object]]:
+    for played in ours.to_dict("records"):
+        yield played | {"source": _OURS, "state": "done" if played["state"] == "done" else "unfinished"}
+    for target, last in ours.groupby("target", observed=True)["round"].max().items():
+        for number, played in enumerate(official_runs()[recipe, target][: last + 1]):
+            scores = {measure: getattr(played, measure) for measure in MEASURE_TITLES}
+            yield scores | {
+                "source": _THEIRS,
+                "target": target,
+                "seed": None,
+                "state": "done",
+                "round": number,
+            }
 
 
-def _points(history: Sequence[Round]) -> list[tuple[int, str, float]]:
-    points = (
-        (r, measure, getattr(played, measure))
-        for measure in MEASURE_TITLES
-        for r, played in enumerate(history)
-    )
-    return [point for point in points if point[2] is not None]
-
-
-def _draw(group: Group, headings: Sequence[str], frame: pd.DataFrame) -> Figure:
-    figure, panels = panels_by_target(group, frame.target, list(MEASURE_TITLES.values()))
+def _draw(table: Results, headings: Sequence[str], frame: pd.DataFrame) -> Figure:
+    figure, panels = panels_by_target(table, frame.target, list(MEASURE_TITLES.values()))
     for (line, source, target, measure, _), curve in frame.groupby(
         ["line", "source", "target", "measure", "seed"], dropna=False
     ):
         ours = source == _OURS
+        marker = "o" if ours else "x"
         panels[target][list(MEASURE_TITLES).index(measure)].plot(
             curve["round"],
             curve.accuracy,
@@ -79,7 +77,7 @@ def _draw(group: Group, headings: Sequence[str], frame: pd.DataFrame) -> Figure:
             color=COLOURS[headings.index(line)],
             linestyle="-" if ours else ":",
             linewidth=0.8,
-            marker=("o" if ours else "x") * (len(curve) <= 10),
+            marker=marker if len(curve) <= 10 else "",
             zorder=2 + ours,
         )
     order = [f"{line}, {source}" for line in headings for source in (_OURS, _THEIRS)]

@@ -10,7 +10,6 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from feddg_bench.analysis.results import Group, Row, file_stem
 from feddg_bench.reporting.plots.figure import (
     COLOURS,
     LINES,
@@ -20,6 +19,9 @@ from feddg_bench.reporting.plots.figure import (
     new_figure,
     wrapped,
 )
+from feddg_bench.results.results import Results
+from feddg_bench.results.rows import Row
+from feddg_bench.system.files import file_stem
 
 MOST_LINES = 6
 """More than this in one panel can't be told apart."""
@@ -73,12 +75,12 @@ class RecipeLines:
         name: str,
         frame: pd.DataFrame,
         caption: str,
-        group: Group,
+        table: Results,
         rows: Sequence[Row],
         warning: str = "",
     ) -> Iterator[Plot]:
         if frame.recipe.nunique() <= MOST_LINES:
-            yield make_plot(name, self._together, frame, caption, group, rows, warning)
+            yield make_plot(name, self._together, frame, caption, table, rows, warning)
             return
         caption += " Each panel has one method, and the first recipe is grey in the others."
         if len(_panels(frame)) > _MOST_PANELS:
@@ -92,7 +94,7 @@ class RecipeLines:
                 lambda _, part=part, title=title: self._multiples(part, title),  # type: ignore[misc]
                 part if place else frame,
                 caption,
-                group,
+                table,
                 rows,
                 warning,
             )
@@ -141,7 +143,7 @@ class RecipeLines:
         grid[0, 0].yaxis.set_major_locator(MaxNLocator(3))
         grid[lines // 2, 0].set_ylabel(wrapped(y_title, 16 * lines))
         grid[-1, int(len(panels) % _COLUMNS != 1)].set_xlabel(wrapped(self.x_title, 20))
-        add_legend(figure, [*variants * (len(variants) > 1), grey["label"]])
+        add_legend(figure, [*(variants if len(variants) > 1 else []), grey["label"]])
         return figure
 
 

@@ -8,12 +8,14 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import NullLocator
 
-from feddg_bench.analysis.results import Group, Row, file_stem
-from feddg_bench.analysis.trials import expected_best
-from feddg_bench.analysis.variations import Point, without_varied
 from feddg_bench.config.values import as_text
 from feddg_bench.reporting.plots.figure import Plot
 from feddg_bench.reporting.plots.recipes import RecipeLines, Style
+from feddg_bench.results.grid import Point
+from feddg_bench.results.results import Results
+from feddg_bench.results.rows import Row
+from feddg_bench.results.trials import expected_best
+from feddg_bench.system.files import file_stem
 
 _MOST_LOGGED = 6
 
@@ -22,17 +24,15 @@ def _draw_line(x: str, y: str, axis: Axes, curve: pd.DataFrame, style: Style) ->
     axis.plot(curve[x], curve[y], markevery=max(1, len(curve) // 5), **style)
 
 
-def budget_plots(stem: str, group: Group) -> Iterator[Plot]:
+def budget_plots(stem: str, table: Results) -> Iterator[Plot]:
     """Draw the expected best validation score against the number of trials."""
-    lines, rows = [], []
-    for row in group.trainings:
-        contests = [e.contest for e in row.entries.values() if e.contest and e.contest.chosen is not None]
-        if len(contests) == len(group.cells(row)):
-            best = [expected_best([trial.validation or 0 for trial in each.trials]) for each in contests]
-            lines += [
-                (row.label, row.title, k, fmean(scores))
-                for k, scores in enumerate(zip(*best, strict=True), 1)
-            ]
+    trainings, lines, rows = table.trainings, [], []
+    for row in trainings.rows:
+        if trainings.of(row).trial.notna().all():
+            searches = trainings.searches(row).values()
+            best = [expected_best([trial.validation or 0 for trial in trials]) for trials in searches]
+            means = map(fmean, zip(*best, strict=True))
+            lines += [(row.label, row.title, k, mean) for k, mean in enumerate(means, 1)]
             rows.append(row)
     caption = (
         "The expected best validation score among a random k of the trials, averaged over targets and seeds."
@@ -42,10 +42,10 @@ def budget_plots(stem: str, group: Group) -> Iterator[Plot]:
     if rows:
         draw = partial(_draw_line, "trials", "expected_best")
         drawing = RecipeLines(draw, "Trials", {"": "Expected best validation (%)"})
-        yield from drawing.plots(f"{stem}-trials", frame, caption, group, rows)
+        yield from drawing.plots(f"{stem}-trials", frame, caption, table, rows)
 
 
-def logged_plots(stem: str, group: Group, logged: Mapping[Row, pd.DataFrame]) -> Iterator[Plot]:
+def logged_plots(stem: str, table: Results, logged: Mapping[Row, pd.DataFrame]) -> Iterator[Plot]:
     """Draw the training loss by round, and each number that a hook logged."""
     frame = pd.concat(logged.values())
     names = sorted(frame.name.unique(), key=lambda name: (name != "train_loss", name))
@@ -57,44 +57,39 @@ def logged_plots(stem: str, group: Group, logged: Mapping[Row, pd.DataFrame]) ->
     titles = {name: "Training loss" if name == "train_loss" else name for name in names[:_MOST_LOGGED]}
     if titles:
         drawing = RecipeLines(partial(_draw_line, "round", "mean"), "Round", titles, "name")
-        yield from drawing.plots(f"{stem}-logged", frame, caption, group, list(logged))
+        yield from drawing.plots(f"{stem}-logged", frame, caption, table, list(logged))
 
 
-def sensitivity_plots(points: Sequence[Point]) -> Iterator[Plot]:
+def sensitivity_plots(results: Results, points: Sequence[Point]) -> Iterator[Plot]:
     """For each varied setting, draw the average target score against its value."""
-    scored = [point for point in points if point.accuracy]
-    for name in points[0].varied:
-        if not (having := [point for point in scored if name in point.values]):
+    for name in points[0].row.varied:
+        if not (having := [point for point in points if point.score and name in point.values]):
             continue
-        frame = pd.DataFrame([_sensitivity_line(point, name) for point in having])
+        columns = ["recipe", "title", "value", "mean", "low", "high"]
+        frame = pd.DataFrame([_sensitivity_line(point, name) for point in having], columns=columns)
         frame = frame.astype({"low": float, "high": float})
-        measure = f"Target {scored[0].group.metric.words}"
+        measure = f"Target {results.metric.words}"
         caption = (
             f"{measure}, averaged over the targets, against {name}. Bars are 95% Student's t intervals"
             " over seeds, where those differ."
         )
         scale = _Scale(list(frame.value.unique()))
         drawing = RecipeLines(scale.draw, name, {"": f"{measure} (%)"}, set_ticks=scale.set_ticks)
-        stem, rows = f"{scored[0].group.name}-vary-{file_stem(name)}", [point.row for point in having]
-        yield from drawing.plots(stem, frame, caption, without_varied(points), rows)
+        rows = [point.row for point in having]
+        yield from drawing.plots(f"{results.name}-vary-{file_stem(name)}", frame, caption, results, rows)
 
 
-def _sensitivity_line(point: Point, name: str) -> dict[str, object]:
-    assert point.accuracy
+def _sensitivity_line(point: Point, name: str) -> tuple[object, ...]:
+    assert point.score
     others = ", ".join(f"{key}={as_text(value)}" for key, value in point.values.items() if key != name)
-    recipe, (low, high) = (
-        point.recipe + f" ({others})" * bool(others),
-        point.accuracy.interval or (None, None),
+    recipe = f"{point.recipe} ({others})" if others else point.recipe
+    return (
+        recipe,
+        recipe,
+        as_text(point.values[name]),
+        point.score.mean,
+        *(point.score.interval or (None, None)),
     )
-    value = as_text(point.values[name])
-    return {
-        "recipe": recipe,
-        "title": recipe,
-        "value": value,
-        "mean": point.accuracy.mean,
-        "low": low,
-        "high": high,
-    }
 
 
 class _Scale:

@@ -1,155 +1,188 @@
-"""A suite's table in its printed shape."""
+"""A suite's main table."""
 
-from collections.abc import Iterable, Sequence
+import logging
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import groupby
 
-from feddg_bench.analysis.results import Group
-from feddg_bench.errors import InputError
-from feddg_bench.reporting import captions
-from feddg_bench.reporting.commands import Remedies, fill_commands, reproduce_command
-from feddg_bench.reporting.suites import NO_WEIGHTING, Suite
-from feddg_bench.reporting.suites.matching import Slot
-from feddg_bench.reporting.tables.standard import average_heading, score_cell
-from feddg_bench.reporting.tables.table import Cell, Table, embolden
+from feddg_bench.reporting.suites.notes import caption, remedies, table_notes
+from feddg_bench.reporting.suites.panels import Panel
+from feddg_bench.reporting.suites.quoted import QUOTED, quoted_by_place, quoted_cell
+from feddg_bench.reporting.suites.suite import Suite
+from feddg_bench.reporting.suites.ticks import tick_columns
+from feddg_bench.reporting.tables import latex, measure
+from feddg_bench.reporting.tables.scores import average_heading, mark_best, score_cell
+from feddg_bench.reporting.tables.table import Cell, Table
+from feddg_bench.results.pairing import gain_over
+from feddg_bench.results.results import Results
+from feddg_bench.results.rows import Row
 from feddg_bench.store.identity import marks
 
+log = logging.getLogger(__name__)
 
-def slot_cells(slot: Slot, target: str | None = None) -> list[Cell]:
-    """A cell for each of a slot's recipes. The better of a pair on the same seeds is bold."""
-    found = [
-        score_cell(slot.group, row, target) if slot.group and row else Cell("missing") for row in slot.rows
+Column = tuple[str, list[Cell]]
+"""A heading, and a cell for each of the suite's lines."""
+
+
+def suite_table(suite: Suite, panels: Sequence[Panel], results: Results) -> Table:
+    """Lay out the table, and warn if it will be too small to read."""
+    shown, gaps = next((panel.results for panel in panels if panel.results), results), remedies(suite, panels)
+    table = replace(
+        (_a_column_for_each_row if suite.layout == "methods" else _a_line_for_each_row)(suite, panels),
+        name=suite.name + shown.rule.suffix + shown.metric.suffix,
+        caption=caption(suite, panels, shown),
+        notes=table_notes(suite, panels) + gaps.notes,
+        commands=gaps.commands,
+        heading=suite.name,
+        leading=True,
+        environment=suite.environment,
+        label=suite.label,
+        caption_latex=suite.caption_latex,
+    )
+    if not suite.title:  # Such a table is made for a paper's main text.
+        table.drawn_rules, table.tight = True, measure.is_too_wide(table) and suite.environment != "tabular"
+        _warn_if_too_small(suite, panels, table)
+    return table
+
+
+def _a_line_for_each_row(suite: Suite, panels: Sequence[Panel]) -> Table:
+    ticks = tick_columns(suite, panels)
+    columns: list[Column] = [("Method", name_cells(suite, panels)), *ticks.items()]
+    spanners = [("", len(columns))]
+    for panel in panels:
+        own = _panel_columns(panel)
+        spanners.append((panel.title, len(own)))
+        columns += own
+    header = [heading for heading, _ in columns]
+    if all(width == 1 for _, width in spanners[1:]):
+        for place, panel in enumerate(panels, 1 + len(ticks)):
+            header[place] = panel.title + (f" ({header[place]})" if header[place] != "Avg" else "")
+        spanners = []
+    body = [list(line) for line in zip(*(cells for _, cells in columns), strict=True)]
+    rules = {first for first, *twin in suite.places[1:] if twin or suite.lines[first].rule_above}
+    return Table("", "", header, body, ("l" + "c" * len(ticks)).ljust(len(header), "r"), spanners, rules)
+
+
+def _a_column_for_each_row(suite: Suite, panels: Sequence[Panel]) -> Table:
+    """Give each data set a line of averages, and another with the suite's weighting."""
+    body = []
+    for panel in panels:
+        scores = score_cells(panel)
+        for place, row in panel.rows.items():
+            if suite.lines[place].on:  # Its column's heading stands for several recipes.
+                scores[place].text += row.dagger + marks(row.parts)
+        headings = [panel.title, twin_heading(suite, panels)]
+        for heading, places in zip(headings, zip(*suite.places, strict=True), strict=False):
+            body.append([Cell(heading), *(scores[place] for place in places)])
+    titles = [
+        row.name if row.on else row_title(suite, panels, at)
+        for row, at in zip(suite.rows, suite.places, strict=True)
     ]
-    if len({tuple(row.seeds) for row in slot.found}) == 1:
-        embolden(found)
-    return found
+    blocks = [(heading, len(list(rows))) for heading, rows in groupby(row.block for row in suite.rows)]
+    rules = set(range(2, len(body), 2)) if suite.weighting else set()
+    return Table("", "", ["Data set", *titles], body, "l" + "r" * len(titles), [("", 1), *blocks], rules)
 
 
-def weighted_heading(suite: Suite, slots: Iterable[Slot]) -> str:
-    """The name of the lines that have the suite's weighting."""
-    weightings = (row.spec.weighting for slot in slots for row in slot.rows[1:] if row)
+def row_title(suite: Suite, panels: Sequence[Panel], places: Sequence[int]) -> str:
+    """Name one of the suite's rows, with the marks of what ran for it."""
+    line, found = suite.lines[places[0]], _found(panels, places)
+    if not found:
+        return line.name + QUOTED if line.quoted else line.name
+    title = line.given_title or ("" if _found(panels, places[:1]) else line.recipe)
+    candidates = found if title else _found(panels, places[:1])
+    return replace(max(candidates, key=lambda row: len(row.dagger + row.suffix)), given_title=title).title
+
+
+def twin_heading(suite: Suite, panels: Sequence[Panel]) -> str:
+    """Name the lines that have the suite's weighting."""
+    weightings = (
+        row.spec.weighting for row in _found(panels, [at for _, *twin in suite.places for at in twin])
+    )
     titles = (weighting.title + marks([weighting]) for weighting in weightings)
     return f"with {next(titles, suite.weighting.partition(':')[0].upper())}"
 
 
-def suite_table(suite: Suite, slots: Sequence[Slot], groups: Sequence[Group]) -> Table:
-    # Any group of a data set can name its domains, also where a block has no runs.
-    by_sample: dict[Group, list[Slot]] = {}
-    for name in dict.fromkeys(slot.dataset for slot in slots):
-        own = [slot for slot in slots if slot.dataset == name]
-        candidates = [*(slot.group for slot in own), *(group for group in groups if group.data.name == name)]
-        by_sample[next(filter(None, candidates))] = own
-    weighted = [] if suite.weighting == NO_WEIGHTING else [weighted_heading(suite, slots)]
-    table = (_averages if suite.layout == "averages" else _domains)(suite, by_sample, weighted)
+def _found(panels: Sequence[Panel], places: Sequence[int]) -> list[Row]:
+    return [panel.rows[place] for place in places for panel in panels if place in panel.rows]
 
-    rows, rule = [row for slot in slots for row in slot.found], groups[0].rule
-    used = [*by_sample, *filter(None, (slot.group for slot in slots))]
-    sentences = [
-        *(suite.title, table.caption, *captions.unusual_data(used)),
-        *(captions.seeds_text(rows), captions.selection_text(rule, *used)),
-        f"Preset {' and '.join(sorted({group.spec.preset for group in used}))}.",
-        "The better of each pair is bold." * len(weighted),
-    ]
-    table.name, table.caption = (
-        suite.name + rule.suffix + used[0].metric.suffix,
-        " ".join(filter(None, sentences)),
+
+def name_cells(suite: Suite, panels: Sequence[Panel]) -> list[Cell]:
+    cells = []
+    for line, places in zip(suite.rows, suite.places, strict=True):
+        title, found = row_title(suite, panels, places), _found(panels, places[:1])
+        title += f" ({line.block})" if line.block else ""
+        # Our marks follow the user's own LaTeX, as they follow her title.
+        source = (
+            line.latex + latex.escape(title.removeprefix(line.given_title))
+            if line.latex
+            else latex.escape(title)
+        )
+        cite = f"~\\cite{{{','.join(line.cite)}}}" if line.cite else ""
+        cells.append(Cell(title, latex=source + cite, row=next(iter(found), None)))
+        if suite.weighting:
+            cells.append(Cell(twin_heading(suite, panels)))
+    return cells
+
+
+def score_cells(panel: Panel, target: str | None = None, measure: str = "score") -> list[Cell]:
+    """A cell for each line, on a target or the average. Each is ranked in its pair, or else its block."""
+    suite, cells = panel.suite, [Cell("missing") for _ in panel.suite.lines]
+    for heading, block in panel.blocks.items():
+        own = [place for place in panel.rows if suite.lines[place].block == heading]
+        for place in own if target in (None, *block.targets) else []:
+            cells[place] = score_cell(block, panel.rows[place], target, measure, suite.style)
+        for rivals in suite.places if suite.weighting else [own]:
+            mark_best(block, {panel.rows[at]: cells[at] for at in rivals if at in own}, suite.style)
+    return cells
+
+
+def _panel_columns(panel: Panel) -> list[Column]:
+    suite = panel.suite
+    targets: list[int | None] = [*panel.targets] if suite.layout == "domains" else []
+    if len(targets) != 1:
+        targets.append(None)
+    quoted = {place: quoted_by_place(panel, place) for place, line in enumerate(suite.lines) if line.quoted}
+    columns = []
+    for target in targets:
+        average = average_heading(panel.results) if panel.results else "Avg"
+        letter, name = (average, None) if target is None else panel.domains[target][:2]
+        cells = score_cells(panel, name)
+        for place, figures in quoted.items():
+            cells[place] = quoted_cell(figures.get(target), suite.decimals)
+        columns.append((letter, cells))
+    for place, row in panel.rows.items():
+        columns[-1][1][place].row = None if suite.weighting else row
+    if suite.baseline:
+        columns.append(("Gain", [_gain_cell(panel, place) for place in range(len(suite.lines))]))
+    return columns
+
+
+def _gain_cell(panel: Panel, place: int) -> Cell:
+    if place == panel.suite.baseline_place:
+        return Cell("")
+    table, row, base = panel.results, panel.rows.get(place), panel.baseline
+    if not (table and row and base and (gain := gain_over(table, row, base))):
+        return Cell("–")
+    text, *ends = (f"{number:+.{panel.suite.decimals}f}" for number in (gain.mean, *(gain.interval or ())))
+    if ends:
+        text += f" [{', '.join(ends)}]"
+    seeds = len({*table.seeds(row), *table.seeds(base)})
+    return Cell(f"{text} ({gain.pairs}/{seeds})" if gain.pairs < seeds else text)
+
+
+def _warn_if_too_small(suite: Suite, panels: Sequence[Panel], table: Table) -> None:
+    if (size := measure.printed_size(table)) >= measure.SMALLEST:
+        return
+    options = {
+        'environment = "table*"': suite.environment == "table",
+        'spread = "none"': suite.spread != "none",
+        "decimals = 1": suite.decimals > 1,
+        'layout = "averages"': suite.layout == "domains",
+        "a suite for each data set": len(panels) > 1,
+        "no baseline": bool(suite.baseline),
+    }
+    log.warning(
+        f"{suite.source}: the table would shrink to about {size:.1f} pt in a CVPR"
+        f" {'column' if suite.environment == 'table' else 'page'}, and {measure.SMALLEST} pt is the least"
+        f" that reads well. Try {', or '.join([*filter(options.get, options), 'shorter titles'][:3])}."
     )
-    table.align = "l".ljust(len(table.header), "r")
-    table.rules = set(range(2, len(table.rows), 2)) if weighted else set()
-
-    notes, remedies = captions.row_notes(rows), []
-    if any(block.settings.get("copies") == "score" for block in suite.blocks):
-        notes.append(captions.COPIES_SCORED)
-    for sample, own in by_sample.items():
-        for slot in own:
-            notes += _slot_notes(suite, slot)
-            remedies += [fill_commands(slot.group, slot.found)] if slot.group else []
-        if any(None in slot.rows for slot in own):
-            remedies.append(_whole_suite_command(suite, own, sample))
-    table.notes = list(dict.fromkeys([*notes, *(note for each in remedies for note in each.notes)]))
-    table.commands = list(dict.fromkeys(command for each in remedies for command in each.commands))
-    return table
-
-
-def _slot_notes(suite: Suite, slot: Slot) -> list[str]:
-    if not (group := slot.group):
-        return []
-    notes, place = [], ", ".join(filter(None, [group.data.title, slot.block.heading.lower()]))
-    if slot.item.on and slot.rows[0]:
-        notes.append(f"{slot.item.heading} on {group.data.title} is {slot.rows[0].title}.")
-    notes += [f"{place}: {captions.protocol_text(group)}", *captions.gap_notes(group, slot.found)]
-    if len(group.targets) < len(group.spec.possible_targets):
-        notes.append(f"{place}: averages cover only the targets {', '.join(group.targets)}.")
-    for text, row in zip(suite.recipes(slot.item, slot.dataset), slot.rows, strict=True):
-        # This table shows the suite's titles, which say nothing of further settings.
-        if row and row.shown - set(row.recipe.asked_by(text) or ()):
-            notes.append(f"{place}: {text} ran as {row.label}.")
-    if len(slot.found) == 2:
-        notes += captions.precision_notes([(slot.found[1], slot.found[0])])
-    return notes
-
-
-def _whole_suite_command(suite: Suite, slots: Sequence[Slot], sample: Group) -> Remedies:
-    """Give `bench reproduce` the settings that the user chose for the stored runs, and none of a block's."""
-    preset = sample.spec.preset
-    supplied = {name for block in suite.blocks for name in block.settings}
-    # The block with the fewest defaults of its own shows best what the user chose.
-    filled = sorted(
-        (slot for slot in slots if slot.found), key=lambda s: len(s.block.presets.get(preset, {}))
-    )
-    if not filled or not (group := filled[0].group):
-        row = sample.rows[0]
-        return reproduce_command(sample, {row: supplied | row.recipe.labelled}, suite.source)
-    by_suite = {}
-    for slot in (slot for slot in filled if slot.block is filled[0].block):
-        for text, found in zip(suite.recipes(slot.item, slot.dataset), slot.rows, strict=True):
-            if found:
-                defaults = slot.block.presets.get(preset, {}).items()
-                met = {name for name, value in defaults if found.recipe.has(name, value)}
-                by_suite[found] = supplied | met | set(found.recipe.asked_by(text) or ())
-    return reproduce_command(group, by_suite, suite.source)
-
-
-def _metric_title(by_sample: dict[Group, list[Slot]]) -> str:
-    groups = [*by_sample, *(slot.group for slots in by_sample.values() for slot in slots if slot.group)]
-    if len(metrics := {group.metric for group in groups}) > 1:
-        raise InputError("These runs select by different metrics. Choose one for the table with --metric.")
-    return metrics.pop().title
-
-
-def _lines(headings: Sequence[str], columns: Sequence[Sequence[Cell]]) -> list[list[Cell]]:
-    """Turn columns, each with a cell for each heading, into lines."""
-    return [
-        [Cell(heading), *line] for heading, line in zip(headings, zip(*columns, strict=True), strict=True)
-    ]
-
-
-def _averages(suite: Suite, by_sample: dict[Group, list[Slot]], weighted: list[str]) -> Table:
-    """Lay out a column for each method, and lines for each data set."""
-    body = []
-    for sample, slots in by_sample.items():
-        columns = [slot_cells(slot) for slot in slots]
-        for slot, column in zip(slots, columns, strict=True):
-            for cell in column:
-                cell.text += slot.mark if slot.item.on else ""
-        body += _lines([sample.data.title, *weighted], columns)
-    header = ["Data set", *(s.item.heading if s.item.on else s.title for s in next(iter(by_sample.values())))]
-    spanners = [("", 1), *((block.heading, len(block.methods)) for block in suite.blocks)]
-    return Table(
-        "", f"{_metric_title(by_sample)} (%), averaged over the held-out domains.", header, body, "", spanners
-    )
-
-
-def _domains(suite: Suite, by_sample: dict[Group, list[Slot]], weighted: list[str]) -> Table:
-    """Lay out a column for each target, and lines for each method."""
-    header, spanners, body = ["Method"], [("", 1)], []
-    for sample in by_sample:
-        header += [*map(sample.letter, sample.targets), average_heading(sample)]
-        spanners.append((sample.data.title, len(sample.targets) + 1))
-    for slots in zip(*by_sample.values(), strict=True):
-        columns = [
-            slot_cells(slot, target)
-            for sample, slot in zip(by_sample, slots, strict=True)
-            for target in [*sample.targets, None]
-        ]
-        title = slots[0].title + (f" ({slots[0].block.heading})" if slots[0].block.heading else "")
-        body += _lines([title, *weighted], columns)
-    return Table("", f"{_metric_title(by_sample)} (%) on each held-out domain.", header, body, "", spanners)

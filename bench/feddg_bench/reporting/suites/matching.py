@@ -1,173 +1,194 @@
-"""Finding the stored rows that a suite asks for, by their resolved settings."""
+"""Finding a suite's rows among stored runs."""
 
-import contextlib
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from typing import TypeVar
+from functools import cached_property
+from typing import Any, TypeVar
 
-from feddg_bench.analysis.queries import where_flags
-from feddg_bench.analysis.recipes import StoredRecipe, differing
-from feddg_bench.analysis.results import Group, Row
-from feddg_bench.config.layers import overlay
 from feddg_bench.config.recipe import parse
-from feddg_bench.config.settings import OPTIMIZER_SETTINGS
-from feddg_bench.data.catalog import KNOWN
+from feddg_bench.config.settings import PER_ROW_SETTINGS, table_settings
+from feddg_bench.config.values import as_text, is_content_name
+from feddg_bench.data.names import key
 from feddg_bench.errors import InputError
-from feddg_bench.reporting.suites import Block, Item, Suite, built_in_suites
-from feddg_bench.store.identity import marks
+from feddg_bench.reporting.suites.suite import Suite
+from feddg_bench.results.filters import ambiguity
+from feddg_bench.results.rows import Row
+from feddg_bench.results.typed import asked_settings, has_all, has_setting
+from feddg_bench.system.files import json_digest
 
 Candidate = TypeVar("Candidate")
 
 
-@dataclass(frozen=True)
-class Slot:
-    """One method of one block on one data set, with a row or None for each of its recipes."""
+class Matcher:
+    """Matches a suite's lines, which it knows by their places, on one data set."""
 
-    dataset: str
-    block: Block
-    item: Item
-    group: Group | None
-    rows: Sequence[Row | None]
+    def __init__(self, suite: Suite, dataset: str) -> None:
+        self._suite, self._dataset = suite, key(dataset)
+        self._wanted = {place: suite.study_row(line) for place, line in suite.measured}
 
-    @property
-    def found(self) -> list[Row]:
-        return [row for row in self.rows if row]
+    def match(self, rows: Sequence[Row]) -> dict[int, Row]:
+        """Choose the one protocol that the lines ran under, and then each line's row. A tie is refused."""
+        by_protocol: dict[str, dict[int, list[Row]]] = defaultdict(lambda: defaultdict(list))
+        for row in rows:
+            for place in self._places_of(row):
+                by_protocol[self._protocol(row)][place].append(row)
+        if not by_protocol:
+            return {}
+        fitting = self._nearest(
+            list(by_protocol.values()),
+            lambda each: (
+                len(each) < len(self._wanted),
+                min(len(self.departures(place, row)) for place in each for row in each[place]),
+            ),
+            lambda each: each[min(each)][0],
+            self._dataset,
+        )
+        chosen = {place: self._best_row(place, fitting[place]) for place in sorted(fitting)}
+        self._require_fair(chosen)
+        return chosen
 
-    @property
-    def mark(self) -> str:
-        parts = [part for row in self.found for part in row.parts]
-        return "†" * any(part.caveat for part in parts) + marks(parts)
+    def asked(self, place: int, row: Row) -> dict[str, Any]:
+        """The settings that a line fixes, of those that a row with its parts has."""
+        return self._asked(place, row) or {}
 
-    @property
-    def title(self) -> str:
-        return self.item.heading + self.mark
+    def defaults(self, place: int, row: Row) -> dict[str, Any]:
+        """The settings that a line has unless the command gives others."""
+        defaults = self._wanted[place].defaults.get(row.spec.preset, {})
+        fixed = {*self.asked(place, row), *row.searched}
+        return {name: value for name, value in defaults.items() if name in row.settings and name not in fixed}
 
+    def departures(self, place: int, row: Row) -> list[str]:
+        """The suite's defaults that a row ran without."""
+        return [
+            name for name, value in self.defaults(place, row).items() if not has_setting(row, name, value)
+        ]
 
-def fill_slots(suite: Suite, groups: Sequence[Group]) -> list[Slot]:
-    """Find each recipe of a suite on each data set. Where several stored rows fit equally well, refuse."""
-    first, groups = next(iter(KNOWN)), [group for group in groups if not group.trials]
-    datasets = sorted({group.data.name for group in groups}, key=lambda name: (name != first, name))
-    return [
-        slot
-        for dataset in datasets
-        for block in suite.blocks
-        for slot in _BlockMatcher(suite, block, dataset).slots([g for g in groups if g.data.name == dataset])
-    ]
+    def extra_settings(self, place: int, row: Row) -> set[str]:
+        """The settings that a row's label shows, and that the suite doesn't give it."""
+        met = self.defaults(place, row).keys() - self.departures(place, row)
+        return row.labelled - self.asked(place, row).keys() - met
 
+    def _asked(self, place: int, row: Row) -> dict[str, Any] | None:
+        wanted = self._wanted[place]
+        return asked_settings(wanted.recipe_on(self._dataset), row, wanted.settings)
 
-def complete_suites(groups: Sequence[Group]) -> list[Suite]:
-    """The built-in suites that have each of their recipes among these runs, under one protocol."""
-    complete = []
-    for suite in built_in_suites():
-        with contextlib.suppress(InputError):
-            slots = fill_slots(suite, groups) if suite.select in (None, groups[0].rule.name) else []
-            if slots and all(None not in slot.rows for slot in slots):
-                complete.append(suite)
-    return complete
+    def _places_of(self, row: Row) -> list[int]:
+        """The lines that a row's settings fit, or else those that a plan says it was trained for."""
+        if fitting := [place for place in self._wanted if self._fits(place, row)]:
+            return fitting
+        planned = (
+            place for place, wanted in self._wanted.items() if wanted.id_on(self._dataset) in row.asked_as
+        )
+        return [place for place in planned if not self._has_other_files(place, row)]
 
+    def _fits(self, place: int, row: Row) -> bool:
+        """Tell whether a row has all that a line asks for, and nothing that sets another line apart."""
+        if (asked := self._asked(place, row)) is None or not has_all(row, asked):
+            return False
+        own = {*asked, *self.defaults(place, row)}
+        return not any(
+            name not in own and has_setting(row, name, value) and not row.is_usual(name)
+            for name, value in self._variations
+        )
 
-@dataclass(frozen=True)
-class _BlockMatcher:
-    suite: Suite
-    block: Block
-    dataset: str
+    def _has_other_files(self, place: int, row: Row) -> bool:
+        files = {
+            k: path for k, path in self.asked(place, row).items() if is_content_name(row.settings.get(k))
+        }
+        return not has_all(row, files)
 
-    def slots(self, groups: Sequence[Group]) -> Iterator[Slot]:
-        group = self._choose_group(groups)
-        rows = {text: self._choose_row(group, text) if group else None for text in self._texts(self.block)}
-        self._check_optimizers({text: row for text, row in rows.items() if row})
-        for item in self.block.methods:
-            slot = Slot(
-                self.dataset,
-                self.block,
-                item,
-                group,
-                [rows[t] for t in self.suite.recipes(item, self.dataset)],
+    @cached_property
+    def _variations(self) -> list[tuple[str, Any]]:
+        """Each setting that some line gives itself, with its value."""
+        lines = (line for _, line in self._suite.measured)
+        return [
+            each
+            for line in lines
+            for each in (*line.settings.items(), *_typed_settings(line.variant(self._dataset).recipe))
+        ]
+
+    @cached_property
+    def _set_by_lines(self) -> set[str]:
+        return {
+            name
+            for line in self._suite.rows
+            for own in (line.settings, *line.presets.values())
+            for name in own
+        }
+
+    def _protocol(self, row: Row) -> str:
+        """Hash what a fair table holds equal, less the settings that the suite's lines set for themselves."""
+        shared = {
+            k: value for k, value in table_settings(row.spec.settings).items() if k not in self._set_by_lines
+        }
+        return json_digest([*row.spec.given, shared])
+
+    def _best_row(self, place: int, rows: Sequence[Row]) -> Row:
+        def distance(row: Row) -> tuple[int, ...]:
+            file, space = row.tuning and row.tuning.space_file, self._suite.space
+            free = self._set_by_lines & row.usual.keys() - {
+                *self.asked(place, row),
+                *self.defaults(place, row),
+            }
+            extra = self.extra_settings(place, row)
+            return (
+                (file and file.name) != (space and space.name),
+                len(self.departures(place, row)) + sum(not row.is_usual(name) for name in free),
+                sum("." in name for name in extra),
+                len(extra),
             )
-            if len({row.family for row in slot.found}) > 1:
-                base, weighted = slot.found
+
+        return self._nearest(rows, distance, lambda row: row, self._wanted[place].recipe_on(self._dataset))
+
+    def _nearest(
+        self,
+        candidates: Sequence[Candidate],
+        distance: Callable[[Candidate], tuple[int, ...]],
+        row_of: Callable[[Candidate], Row],
+        subject: str,
+    ) -> Candidate:
+        distances = list(map(distance, candidates))
+        best = [each for each, own in zip(candidates, distances, strict=True) if own == min(distances)]
+        if len(best) > 1:
+            problem = (
+                f"Runs of {subject} in several versions or under several protocols fit {self._suite.name}."
+            )
+            raise ambiguity(problem, list(map(row_of, best)))
+        return best[0]
+
+    def _require_fair(self, chosen: dict[int, Row]) -> None:
+        """Refuse rows that differ in something that the suite doesn't give them."""
+        for name in [*PER_ROW_SETTINGS, *sorted(name for name in self._set_by_lines if "." not in name)]:
+            by_default: dict[str, dict[str, Row]] = defaultdict(dict)
+            for place, row in chosen.items():
+                has_own_default = name in row.spec.method.defaults and row.is_usual(name)
+                if (
+                    name not in (*self.asked(place, row), *row.searched, "track_target")
+                    and not has_own_default
+                ):
+                    by_default[repr(self.defaults(place, row).get(name, "none"))][
+                        as_text(row.settings[name])
+                    ] = row
+            for by_value in by_default.values():
+                if len(by_value) > 1:
+                    problem = (
+                        f"The rows of {self._suite.name} ran at several values of {name} on {self._dataset}."
+                    )
+                    raise InputError(
+                        f"{ambiguity(problem, list(by_value.values()))}\nOr give it in the suite."
+                    )
+        for places in self._suite.places:
+            pair = [chosen[place] for place in places if place in chosen]
+            if len({row.family for row in pair}) > 1:
                 raise InputError(
-                    f"{base.label} and {weighted.label} differ in more than their weighting, so they are no"
+                    f"{pair[0].label} and {pair[1].label} differ in more than their weighting, so they are no"
                     " pair. Train both with the same code and settings, or choose runs with --where."
                 )
-            yield slot
-
-    def _texts(self, block: Block) -> list[str]:
-        return [text for item in block.methods for text in self.suite.recipes(item, self.dataset)]
-
-    def _fitting(self, group: Group, text: str) -> list[Row]:
-        return [row for row in group.rows if self._spelling(row, text)]
-
-    def _spelling(self, row: Row, text: str) -> StoredRecipe | None:
-        """One of a row's recipes that has the parts of `text`, and all that it and the block set."""
-        return next((r for r in row.recipes if r.unnamed_by(text, self.block.settings) is not None), None)
-
-    def _choose_group(self, groups: Sequence[Group]) -> Group | None:
-        surprises, samples = {}, {}
-        for group in groups:
-            fitting = [(row, text) for text in self._texts(self.block) for row in self._fitting(group, text)]
-            if fitting:
-                surprises[group], samples[group] = (
-                    min(self._surprises(*each) for each in fitting),
-                    fitting[0][0],
-                )
-        problem = f"Runs of {self.dataset} under several protocols fit {self.suite.name}."
-        return only_best(list(surprises), surprises.__getitem__, lambda group: samples[group].recipe, problem)
-
-    def _choose_row(self, group: Group, text: str) -> Row | None:
-        def distance(row: Row) -> tuple[int, int, int]:
-            recipe = self._spelling(row, text) or row.recipe
-            defaults = self.block.presets.get(recipe.spec.preset, {})
-            met = {name for name, value in defaults.items() if recipe.has(name, value)}
-            unnamed = (recipe.unnamed_by(text, self.block.settings) or set()) - met
-            return sum("." in name for name in unnamed), self._surprises(row, text), len(unnamed)
-
-        problem = f"Runs of {text} in several versions or under several protocols fit {self.suite.name}."
-        return only_best(self._fitting(group, text), distance, lambda row: row.recipe, problem)
-
-    def _surprises(self, row: Row, text: str) -> int:
-        """Count the settings that the suite sets elsewhere and that this row has at another value than usual.
-
-        That keeps a block that leaves a setting alone from taking the runs of one that changes it.
-        """
-        recipe, preset = row.recipe, row.spec.preset
-        usual = recipe.usual | overlay({}, self.block.presets.get(preset, {}))
-        blocks = self.suite.blocks
-        named = {name for block in blocks for name in [*block.settings, *block.presets.get(preset, {})]}
-        typed = (own for block in blocks for text in self._texts(block) for own in parse(text).values())
-        named |= {name for own in typed for name in own if name in OPTIMIZER_SETTINGS}
-        free = (named & usual.keys() & recipe.settings.keys()) - self._asked(row, text)
-        return sum(not recipe.has(name, usual[name]) for name in free)
-
-    def _asked(self, row: Row, text: str) -> set[str]:
-        return set(row.recipe.asked_by(text, self.block.settings) or ())
-
-    def _check_optimizers(self, rows: dict[str, Row]) -> None:
-        """Refuse rows that differ in a setting of the optimiser that the suite doesn't give them."""
-        for name in OPTIMIZER_SETTINGS:
-            free = [row.recipe for text, row in rows.items() if name not in self._asked(row, text)]
-            free = [recipe for recipe in free if not recipe.has_own_default(name)]
-            if free and name in differing(free):
-                raise ambiguity(
-                    f"Runs of {self.dataset} under several protocols fit {self.suite.name}.",
-                    list({recipe.settings[name]: recipe for recipe in free}.values()),
-                )
 
 
-def only_best(
-    candidates: Sequence[Candidate],
-    distance: Callable[[Candidate], int | tuple[int, ...]],
-    recipe_of: Callable[[Candidate], StoredRecipe],
-    problem: str,
-) -> Candidate | None:
-    """The nearest candidate, or None if there is none. A tie is refused."""
-    distances = list(map(distance, candidates))
-    best = [each for each, own in zip(candidates, distances, strict=True) if own == min(distances)]
-    if len(best) > 1:
-        raise ambiguity(problem, list(map(recipe_of, best)))
-    return best[0] if best else None
-
-
-def ambiguity(problem: str, recipes: Sequence[StoredRecipe]) -> InputError:
-    choices = "".join(f"\n  {flags}" for flags in where_flags(recipes))
-    return InputError(f"{problem} Choose one with --where, by adding one of these:{choices}")
+def _typed_settings(recipe: str) -> Iterator[tuple[str, Any]]:
+    for part, settings in parse(recipe).items():
+        for name, value in settings.items():
+            yield f"{part}.{name}", value
+            if name in PER_ROW_SETTINGS:
+                yield name, value

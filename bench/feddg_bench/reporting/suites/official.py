@@ -8,14 +8,15 @@ from functools import cache
 from pathlib import Path
 from statistics import fmean
 
-from feddg_bench.analysis.results import Group, Row, Unfinished
 from feddg_bench.reporting import captions
-from feddg_bench.reporting.suites import Suite
-from feddg_bench.reporting.suites.layout import slot_cells, weighted_heading
-from feddg_bench.reporting.suites.matching import Slot
-from feddg_bench.reporting.suites.published import differences_note
-from feddg_bench.reporting.tables.standard import average_heading
+from feddg_bench.reporting.notes import distinct, row_notes
+from feddg_bench.reporting.suites.layout import twin_heading
+from feddg_bench.reporting.suites.panels import Panel
+from feddg_bench.reporting.suites.published import Pair, is_as_published, pairs_of
+from feddg_bench.reporting.suites.suite import Suite
+from feddg_bench.reporting.tables.scores import average_heading
 from feddg_bench.reporting.tables.table import Cell, Table, cells
+from feddg_bench.results.rows import Row
 from feddg_bench.store.records import ClientRound, Round
 
 CAUTION = (
@@ -57,76 +58,66 @@ def _as_round(lines: Sequence[dict[str, str]]) -> Round:
     return Round(source_val=source_val, target_accuracy=target, bytes_sent=0, clients=clients, notes=[])
 
 
-def counterparts(suite: Suite, slots: Sequence[Slot]) -> Iterator[tuple[Group, Slot, list[str]]]:
-    """The slots that have official runs, each with the logs' names for its recipes."""
+def counterparts(suite: Suite, panels: Sequence[Panel]) -> Iterator[tuple[Pair, list[str]]]:
+    """The pairs that have official runs, each with the logs' names for its recipes."""
     logged = list(dict.fromkeys(recipe for recipe, _ in official_runs())) if suite.official_runs else []
-    for slot in slots:
-        base = slot.item.variant(slot.dataset).published
-        names = sorted(name for name in logged if name.partition("+")[0] == base)
-        if slot.group and slot.dataset == _DATASET and names:
-            yield slot.group, slot, names[: len(slot.rows)]
+    for pair in pairs_of(suite, panels):
+        names = sorted(name for name in logged if name.partition("+")[0] == pair.published_as)
+        if pair.panel.name == _DATASET and names:
+            yield pair, names[: len(pair.places)]
 
 
-def unfinished_runs(group: Group, row: Row | None) -> list[Unfinished]:
-    return [run for run in group.unfinished if row and run.row.recipe.key == row.recipe.key]
-
-
-def official_table(suite: Suite, slots: Sequence[Slot]) -> Table | None:
+def official_table(suite: Suite, panels: Sequence[Panel]) -> Table | None:
     """Set our results beside the official runs', with the same rule applied to the same number of rounds."""
-    if not (found := list(counterparts(suite, slots))):
+    if not (found := list(counterparts(suite, panels))) or not is_as_published(panels):
         return None
-    group, body, notes = found[0][0], [], [CAUTION]
-    rounds = min(group.spec.settings.rounds, *map(len, official_runs().values()))
-    for own, slot, names in found:
-        columns = [slot_cells(slot, target) for target in [*group.targets, None]]
-        for place, (heading, name) in enumerate(
-            zip([slot.title, weighted_heading(suite, slots)], names, strict=False)
-        ):
-            histories = [official_runs()[name, target][:rounds] for target in group.targets]
-            scores = [history[group.rule.choose(history)].target_accuracy or 0 for history in histories]
-            marks = ["‡" * (not _is_finite(history[-1])) for history in histories]
+    block, body, notes = found[0][0].block, [], [CAUTION]
+    rounds = min(block.spec.settings.rounds, *map(len, official_runs().values()))
+    for pair, names in found:
+        ours = zip(*(pair.scores(target) for target in [*block.targets, None]), strict=True)
+        for heading, name, own in zip([pair.title, twin_heading(suite, panels)], names, ours, strict=False):
+            histories = [official_runs()[name, target][:rounds] for target in block.targets]
+            scores = [history[block.rule.choose(history)].target_accuracy or 0 for history in histories]
+            marks = ["" if _is_finite(history[-1]) else "‡" for history in histories]
             theirs = zip([*scores, fmean(scores)], [*marks, max(marks)], strict=True)
-            ours = [column[place].text for column in columns]
-            body.append(cells(heading, *ours, *(f"{score:.2f}{mark}" for score, mark in theirs)))
-            notes += ["‡ With the run that went to NaN."] * any(marks)
-        notes += _departures(suite, own, slot)
+            body.append(cells(heading, *own, *(f"{score:.2f}{mark}" for score, mark in theirs)))
+            if any(marks):
+                notes.append("‡ With the run that went to NaN.")
+        notes.append(_departures(pair))
     notes.append(
         f"The official figures come from our selection rule on the first {rounds} of their"
-        f" {len(next(iter(official_runs().values())))} logged rounds, with source validation weighted by"
-        " size."
+        f" {len(next(iter(official_runs().values())))} logged rounds, with source validation weighted"
+        " by size."
     )
-    rows, heads = (
-        [row for _, slot, _ in found for row in slot.found],
-        [*map(group.letter, group.targets), average_heading(group)],
-    )
+    heads = [*map(block.letter, block.targets), average_heading(block)]
     return Table(
-        f"{suite.name}-official{group.rule.suffix}",
-        f"Accuracy (%) on each held-out domain of {captions.data_title(group.data)}, beside single unseeded"
-        f" runs of the GA authors' code. Ours: {captions.seeds_text(rows)}"
-        f" {captions.selection_text(group.rule, group)}",
+        f"{suite.name}-official{block.rule.suffix}",
+        f"Accuracy (%) on each held-out domain of {captions.data_title(block.data)}, beside single unseeded"
+        f" runs of the GA authors' code. Ours: {captions.seeds_text(block)} {captions.selection_text(block)}",
         ["Method", *heads, *heads],
         body,
         "l" + "r" * 2 * len(heads),
         [("", 1), ("Measured here", len(heads)), ("Official code", len(heads))],
         set(range(2, len(body), 2)),
-        list(dict.fromkeys([*notes, *captions.row_notes(rows)])),
+        distinct([*notes, *row_notes(block)]),
+        heading=f"{suite.name}: official runs",
     )
 
 
-def on_track_table(suite: Suite, slots: Sequence[Slot]) -> Table | None:
+def on_track_table(suite: Suite, panels: Sequence[Panel]) -> Table | None:
     """Set each unfinished run's latest round beside the official runs' range in that round."""
     body: list[list[Cell]] = []
-    inside, rules, groups, departures = [], set(), [], []
-    for group, slot, _ in counterparts(suite, slots):
-        for run in (run for row in slot.rows for run in unfinished_runs(group, row)):
-            logs = [history for (_, target), history in official_runs().items() if target == run.target]
-            r = min(len(run.history), *map(len, logs)) - 1
-            lines = _beside_range(run.history[r], [history[r] for history in logs if _is_finite(history[r])])
+    inside, rules, departures = [], set(), []
+    for pair, _ in counterparts(suite, panels):
+        for row, target, seed, ours in _unfinished_runs(pair):
+            logs = [history for (_, held_out), history in official_runs().items() if held_out == target]
+            r = min(len(ours), *map(len, logs)) - 1
+            lines = _beside_range(ours[r], [history[r] for history in logs if _is_finite(history[r])])
             rules |= {len(body)} - {0}
-            groups.append(group)
-            departures += _departures(suite, group, slot)
+            block = pair.block
+            departures.append(_departures(pair))
             for index, (name, figures) in enumerate(lines):
-                start = [run.row.title, group.letter(run.target), run.seed, r] if index == 0 else [""] * 4
+                start = [row.title, block.letter(target), seed, r] if index == 0 else [""] * 4
                 body.append(cells(*start, name, *(text for text, _ in figures)))
                 inside += [within for _, within in figures if within is not None]
     if not body:
@@ -140,25 +131,31 @@ def on_track_table(suite: Suite, slots: Sequence[Slot]) -> Table | None:
     ]
     return Table(
         f"{suite.name}-unfinished",
-        f"UNFINISHED runs on {captions.data_title(groups[0].data)} in their latest round, counted from 0:"
+        f"UNFINISHED runs on {captions.data_title(block.data)} in their latest round, counted from 0:"
         " each client's validation scores for its own model and the merged one, and the merged model's on"
         " the target. In brackets is the range of the six official runs with that target. These are not"
-        f" results. {captions.protocol_text(groups[0])}",
+        f" results. {captions.protocol_text(block)}",
         ["Method", "Target", "Seed", "Round", "Scored on", *(title for title, _ in _CLIENT_SCORES.values())],
         body,
         "llrrlrrrr",
         rules=rules,
         notes=notes,
+        heading=f"{suite.name}: unfinished runs",
     )
 
 
-def _departures(suite: Suite, group: Group, slot: Slot) -> list[str]:
-    """Say how a slot's runs depart from the paper's protocol, beyond what the suite asks of them."""
-    rows = zip(suite.recipes(slot.item, slot.dataset), slot.rows, strict=True)
-    asked = {
-        name for text, row in rows if row for name in row.recipe.asked_by(text, slot.block.settings) or ()
-    }
-    return [differences_note(group, slot, asked)] if slot.found else []
+def _unfinished_runs(pair: Pair) -> Iterator[tuple[Row, str, int, list[Round]]]:
+    for row in filter(None, pair.rows):
+        for run in pair.block.of(row).query("state in ('unfinished', 'failed')").itertuples():
+            if not row.tuning and (rounds := run.stored.folder.history_so_far()):
+                yield row, run.target, run.seed, rounds
+
+
+def _departures(pair: Pair) -> str:
+    """Say how a pair's runs depart from the paper's protocol, beyond what the suite asks of them."""
+    found = {place: row for place, row in zip(pair.places, pair.rows, strict=True) if row}
+    asked = {name for place, row in found.items() for name in pair.panel.matcher.asked(place, row)}
+    return pair.differences(asked) if found else ""
 
 
 def _is_finite(played: Round) -> bool:

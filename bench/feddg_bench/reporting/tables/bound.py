@@ -1,12 +1,15 @@
 """The terms of the GA paper's Theorem 1, as tables."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
-from feddg_bench.analysis.bound import WEIGHTED_SUM, MeanTerms
-from feddg_bench.analysis.results import Group, Row
-from feddg_bench.reporting import captions
-from feddg_bench.reporting.tables.standard import name_cell
-from feddg_bench.reporting.tables.table import Table, cells, summary
+import pandas as pd
+
+from feddg_bench.reporting import captions, notes
+from feddg_bench.reporting.tables.scores import mean_cell, name_cell
+from feddg_bench.reporting.tables.table import Table, cells
+from feddg_bench.results.bound import WEIGHTED_SUM
+from feddg_bench.results.results import Results
+from feddg_bench.results.rows import Row
 
 NO_GUARANTEE = (
     "This is a diagnosis and no guarantee: the bound's last term, λ, is unknown, and the divergence is an"
@@ -15,40 +18,35 @@ NO_GUARANTEE = (
 )
 
 
-def terms_table(
-    group: Group, means: Mapping[Row, Sequence[MeanTerms]], vc_dim: int | None, delta: float
-) -> Table:
+def terms_table(table: Results, means: Mapping[Row, pd.DataFrame], vc_dim: int | None, delta: float) -> Table:
     body, rules = [], set()
     for row, lines in means.items():
-        for target, client, weight, *terms in lines:
-            total = None if None in terms else sum(filter(None, terms))
-            numbers = ["–" if value is None else f"{value:.3f}" for value in [weight, *terms, total]]
-            body.append([name_cell(row), *cells(group.letter(target), client or "weighted sum", *numbers)])
-            rules |= {len(body)} if client == WEIGHTED_SUM else set()
+        for target, client, weight, *terms in lines.itertuples(index=False):
+            numbers = ["–" if pd.isna(value) else f"{value:.3f}" for value in [weight, *terms, sum(terms)]]
+            body.append([name_cell(row), *cells(table.letter(target), client or "weighted sum", *numbers)])
+            if client == WEIGHTED_SUM:
+                rules.add(len(body))
     return Table(
-        f"{group.name}-bound",
-        f"Terms of the GA paper's bound on {captions.data_title(group.data)} at the selected round, as means"
+        f"{table.name}-bound",
+        f"Terms of the GA paper's bound on {captions.data_title(table.data)} at the selected round, as means"
         " over the seeds in which a client took part. The gap is in error rate. The sample term uses d ="
-        f" {vc_dim or 'the number of trained parameters'} and δ = {delta}. {captions.protocol_text(group)}",
+        f" {vc_dim or 'the number of trained parameters'} and δ = {delta}. {captions.protocol_text(table)}",
         ["Method", "Target", "Client", "Weight", "Gap", "Divergence", "Sample term", "Sum"],
         body,
         "lllrrrrr",
         rules=rules,
-        notes=[NO_GUARANTEE, *captions.row_notes(list(means))],
+        notes=[NO_GUARANTEE, *notes.row_notes(table)],
     )
 
 
-def variance_table(group: Group, variances: Mapping[Row, Mapping[int, float]]) -> Table:
+def variance_table(table: Results, variances: Mapping[Row, pd.Series]) -> Table:
     return Table(
-        f"{group.name}-gap-variance",
-        f"Variance of the clients' gaps in error rate on {captions.data_title(group.data)}, in squared"
+        f"{table.name}-gap-variance",
+        f"Variance of the clients' gaps in error rate on {captions.data_title(table.data)}, in squared"
         " points, averaged over the rounds from 1 and the targets. The GA paper aims to lower it."
-        f" {captions.seeds_text(list(variances))}",
+        f" {captions.seeds_text(table)}",
         ["Method", "Gap variance"],
-        [
-            [name_cell(row), summary(by_seed.values(), len(row.seeds), "–")]
-            for row, by_seed in variances.items()
-        ],
+        [[name_cell(row), mean_cell(by_seed, len(table.seeds(row)))] for row, by_seed in variances.items()],
         "lr",
-        notes=captions.row_notes(list(variances)),
+        notes=notes.row_notes(table),
     )

@@ -5,10 +5,11 @@ from itertools import zip_longest
 from statistics import fmean
 from typing import Any, NamedTuple
 
-from feddg_bench.analysis.metrics import by_class
 from feddg_bench.config.values import as_text
 from feddg_bench.errors import InputError
 from feddg_bench.reporting.tables.table import Table, cells, size_text
+from feddg_bench.results.metrics import by_class
+from feddg_bench.results.trials import may_show_target
 from feddg_bench.store.identity import RunSpec
 from feddg_bench.store.records import Record, Round
 from feddg_bench.store.runs import RunFolder
@@ -18,6 +19,7 @@ class _Side(NamedTuple):
     spec: RunSpec
     record: Record | None
     rounds: list[Round]
+    shows_target: bool
 
 
 def diff_tables(first: RunFolder, second: RunFolder) -> list[Table]:
@@ -40,7 +42,9 @@ def diff_tables(first: RunFolder, second: RunFolder) -> list[Table]:
             tables.append(_side_by_side(title, ours, theirs, names))
         elif ours:
             alike.append(title.lower())
-    notes = [f"The same in both: {', '.join(alike)}."] * bool(alike)
+    notes = [f"The same in both: {', '.join(alike)}."] if alike else []
+    if not (a.shows_target and b.shows_target):
+        notes.append("A trial that has not won its search shows no score of its target.")
     if a.record or b.record:
         tables.append(_side_by_side("Results", _results(a), _results(b), list(_results(a) | _results(b))))
     return [
@@ -52,11 +56,12 @@ def diff_tables(first: RunFolder, second: RunFolder) -> list[Table]:
 
 
 def _read(folder: RunFolder) -> _Side:
-    if record := folder.record():
-        return _Side(record.spec, record, record.rounds)
-    if not (plan := folder.plan()):
+    record, shows_target = folder.record(), may_show_target(folder.path.parent, folder.id)
+    if not (described := record or folder.claim()):
         raise InputError(f"'{folder.path}' holds neither a record nor a plan.")
-    return _Side(plan.spec, None, folder.history_so_far())
+    rounds = record.rounds if record else folder.history_so_far()
+    shown = rounds if shows_target else [played.without_targets() for played in rounds]
+    return _Side(described.spec, record, shown, shows_target)
 
 
 def _side_by_side(title: str, ours: Mapping[str, Any], theirs: Mapping[str, Any], names: list[str]) -> Table:
@@ -105,7 +110,7 @@ def _results(side: _Side) -> dict[str, Any]:
     return {
         "selected round": record.selected.round,
         "source validation": f"{record.selected.source_val:.2f}",
-        "target accuracy": f"{record.selected.accuracy:.2f}",
+        "target accuracy": f"{record.selected.accuracy:.2f}" if side.shows_target else "–",
         "model": record.selected.model_sha256[:16],
         "starting model": record.initial_sha256[:16],
         "steps": record.cost.steps,
@@ -142,7 +147,10 @@ def _curves(a: _Side, b: _Side) -> Table:
 
 def _classes(a: _Side, b: _Side) -> Table:
     def recalls(side: _Side) -> dict[tuple[str, str], float]:
-        counts, names = side.record.selected.counts if side.record else {}, side.spec.data.classes
+        counts, names = (
+            side.record.selected.counts if side.record and side.shows_target else {},
+            side.spec.data.classes,
+        )
         return {
             (target or "in-domain test", names[label]): score.recall
             for target, own in counts.items()
@@ -154,6 +162,6 @@ def _classes(a: _Side, b: _Side) -> Table:
         scores = (f"{side[key]:.2f}" if key in side else "–" for side in (ours, theirs))
         change = f"{theirs[key] - ours[key]:+.2f}" if key in ours and key in theirs else "–"
         body.append(cells(*key, *scores, change))
-    notes = ["An unfinished run, or one of release 1, has no counts by class."] * (not (ours and theirs))
+    notes = [] if ours and theirs else ["A dash marks a run that has no counts by class to show."]
     caption = "Recall (%) of the selected model, by class."
     return Table("classes", caption, ["Target", "Class", "A", "B", "B − A"], body, "llrrr", notes=notes)

@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import lru_cache
 
 from feddg_bench.reporting.tables.measure import SMALLEST, TIGHT_PADDING, natural_width, tightened
 from feddg_bench.reporting.tables.render import one_line
@@ -64,6 +65,7 @@ _ACCENTS = dict(
 _ROWS_PER_PAGE = 36
 
 
+@lru_cache(maxsize=4096)
 def escape(text: str) -> str:
     """Write text with the LaTeX kernel's own macros, where pylatexenc's would need further packages."""
 

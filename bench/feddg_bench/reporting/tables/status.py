@@ -9,10 +9,11 @@ from typing import Any
 
 from feddg_bench.errors import RunError
 from feddg_bench.reporting.tables.table import Table, cells, size_text
+from feddg_bench.store.claims import Claim
 from feddg_bench.store.documents import Damaged
 from feddg_bench.store.identity import marks
 from feddg_bench.store.queue import is_live, slurm_queue
-from feddg_bench.store.records import Plan, Record
+from feddg_bench.store.records import Record
 from feddg_bench.store.runs import RunFolder, run_folders
 from feddg_bench.system.files import size_of
 
@@ -52,19 +53,19 @@ def status_table(stores: Sequence[Path]) -> Table:
 def _row(
     folder: RunFolder, queue: Callable[[], dict[str, str]], live: Callable[[str], bool]
 ) -> dict[str, Any] | None:
-    plan, record = folder.plan(), None
+    claim, record = folder.claim(), None
     try:
         if record := folder.record():
             for file in folder.stage_files():
                 folder.stage_record(file, record)
-        state, detail = _state(folder, plan, record, queue, live)
+        state, detail = _state(folder, claim, record, queue, live)
     except Damaged as damage:
         state, detail = "damaged", f"{damage} Repeat the command to redo it."
     row = {"Run": folder.id, "State": state, "Size": size_text(size_of(folder.path)), "Detail": detail}
-    if not (source := record or plan):
+    if not (source := record or claim):
         unknown = {"Data set": "?", "Recipe": "?", "Target": "?", "Seed": -1, "Rounds": ""}
         return row | unknown if state == "damaged" else None
-    spec, total, stages = source.spec, source.spec.rounds, plan.stages if plan else []
+    spec, total, stages = source.spec, source.spec.rounds, claim.stages if claim else []
     return row | {
         "Data set": spec.data.name,
         "Recipe": spec.marked_recipe + "".join(f" [+{stage.label}{marks([stage])}]" for stage in stages),
@@ -95,13 +96,13 @@ def _queue() -> dict[str, str]:
 
 def _state(
     folder: RunFolder,
-    plan: Plan | None,
+    claim: Claim | None,
     record: Record | None,
     queue: Callable[[], dict[str, str]],
     live: Callable[[str], bool],
 ) -> tuple[str, str]:
     if record and all(
-        folder.stage_record(folder.stage_file(stage), record) for stage in (plan.stages if plan else [])
+        folder.stage_record(folder.stage_file(stage), record) for stage in (claim.stages if claim else [])
     ):
         return "done", ""
     job = folder.slurm_job()
@@ -110,6 +111,6 @@ def _state(
         return "running", in_slurm
     if reason := folder.failure():
         return "failed", reason
-    if in_slurm or (plan and live(plan.command)):
+    if in_slurm or (claim and live(claim.command)):
         return "queued", in_slurm
     return "stopped", "Repeat the command to resume."

@@ -1,12 +1,9 @@
 """The one table model that every format is made from."""
 
-import statistics
-from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
-from feddg_bench.analysis.results import Row
-from feddg_bench.analysis.statistics import sample_sd
 from feddg_bench.reporting.sharing import shareable_command
+from feddg_bench.results.rows import Row
 
 TICK = "✓"
 
@@ -61,24 +58,6 @@ class Table:
 
 def cells(*texts: object) -> list[Cell]:
     return [Cell(str(text)) for text in texts]
-
-
-def summary(values: Collection[float], expected: int, absent: str = "missing") -> Cell:
-    """Mean ± sample SD. A cell that lacks some of its seeds says so, and can't be the best."""
-    if not values:
-        return Cell(absent)
-    mean, spread = statistics.fmean(values), sample_sd(list(values))
-    text = f"{mean:.2f}" + ("" if spread is None else f" ± {spread:.2f}")
-    return (
-        Cell(text, round(mean, 2)) if len(values) == expected else Cell(f"{text} ({len(values)}/{expected})")
-    )
-
-
-def embolden(rivals: Sequence[Cell]) -> None:
-    """Make the best of two or more cells bold."""
-    values = [cell.value for cell in rivals if cell.value is not None]
-    for cell in rivals:
-        cell.bold = len(values) > 1 and cell.value == max(values)
 
 
 def size_text(count: float) -> str:

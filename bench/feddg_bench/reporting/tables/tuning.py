@@ -1,51 +1,54 @@
 """What a search chose, and the ranges that it chose from."""
 
-from feddg_bench.analysis.results import Group
-from feddg_bench.analysis.trials import has_ended
 from feddg_bench.config.spaces import is_at_edge, range_text
 from feddg_bench.config.values import as_text
 from feddg_bench.reporting import captions
-from feddg_bench.reporting.tables.standard import name_cell
+from feddg_bench.reporting.notes import distinct
+from feddg_bench.reporting.tables.scores import name_cell
 from feddg_bench.reporting.tables.table import Cell, Table, cells
+from feddg_bench.results.results import LEFT_OUT, Results
+from feddg_bench.results.trials import has_ended
+
+_AT_EDGE = "*"
 
 
-def chosen_table(group: Group) -> Table:
+def chosen_table(table: Results) -> Table:
     """The chosen trial's settings for each row, target and seed. It shows no score of the target."""
-    spaces = [row.recipe.tuning.space for row in group.rows if row.recipe.tuning]
-    names = list(dict.fromkeys(name for space in spaces for name in space))
+    spaces = {row: row.tuning.space for row in table.rows if row.tuning}
+    names = distinct(name for space in spaces.values() for name in space)
     body: list[list[Cell]] = []
-    rules, edges, diverged = set(), 0, 0
-    for row, space in zip(group.rows, spaces, strict=True):
+    rules, has_edges = set(), False
+    for row, space in spaces.items():
         rules.add(len(body))
-        for entry in (one for c in group.cells(row) if c in row.entries for one in row.entries[c].members):
-            if not (contest := entry.contest):
+        searches = table.searches(row)
+        for run in table.of(row).itertuples():
+            if run.state == LEFT_OUT or not (trials := searches.get((run.target, run.seed, run.source))):
                 continue
-            source = f" from {entry.recipe.spec.source}" if entry.recipe.spec.source else ""
-            diverged += sum(trial.diverged for trial in contest.trials)
-            if contest.chosen is None:
-                ended = sum(map(has_ended, contest.trials))
-                texts = ["all diverged" if ended == group.trials else f"{ended}/{group.trials} ended"]
+            if run.trial is None:
+                ended = sum(map(has_ended, trials))
+                texts = ["all diverged" if ended == len(trials) else f"{ended}/{table.trial_count} ended"]
                 texts += ["–"] * (1 + len(names))
             else:
-                values = row.recipe.settings | entry.drawn
-                marked = {name for name, value in entry.drawn.items() if is_at_edge(space[name], value)}
-                edges += len(marked)
-                texts = [str(contest.chosen), f"{contest.trials[contest.chosen].validation:.2f}"]
-                texts += [as_text(values[n]) + "*" * (n in marked) if n in space else "" for n in names]
-            body.append(
-                [name_cell(row), *cells(group.letter(entry.run.target) + source, entry.run.seed, *texts)]
-            )
-    ranges = dict.fromkeys(
-        f"{name}: {range_text(search)}" for space in spaces for name, search in space.items()
+                values = {name: as_text((row.settings | run.drawn)[name]) for name in space}
+                for name in (name for name, value in run.drawn.items() if is_at_edge(space[name], value)):
+                    values[name] += _AT_EDGE
+                    has_edges = True
+                texts = [str(run.trial), f"{run.validation:.2f}", *(values.get(name, "") for name in names)]
+            place = table.letter(run.target) + (f" from {run.source}" if run.source else "")
+            body.append([name_cell(row), *cells(place, run.seed, *texts)])
+    ranges = distinct(
+        f"{name}: {range_text(search)}" for space in spaces.values() for name, search in space.items()
     )
     notes = [f"Trial 0 has the defaults. The others draw {'; '.join(ranges) or 'nothing'}."]
-    notes += ["* lies in the outer 5% of its range. If that recurs, widen the range with --space."] * bool(
-        edges
-    )
-    notes += [f"{diverged} trial(s) diverged. They lose, and count."] * bool(diverged)
+    if has_edges:
+        notes.append(
+            f"{_AT_EDGE} lies in the outer 5% of its range. If that recurs, widen the range with --space."
+        )
+    if diverged := table.trials.diverged.sum():
+        notes.append(f"{diverged} trial(s) diverged. They lose, and count.")
     return Table(
-        f"{group.name}-chosen",
-        f"The chosen settings on {captions.data_title(group.data)}. {captions.protocol_text(group)}",
+        f"{table.name}-chosen",
+        f"The chosen settings on {captions.data_title(table.data)}. {captions.protocol_text(table)}",
         ["Method", "Target", "Seed", "Trial", "Validation", *names],
         body,
         "ll".ljust(5 + len(names), "r"),

@@ -2,36 +2,35 @@
 
 from collections.abc import Sequence
 
-from feddg_bench.analysis.variations import Point, without_varied
 from feddg_bench.config.values import as_text
-from feddg_bench.reporting import captions
-from feddg_bench.reporting.tables.standard import average_heading, score_cell
-from feddg_bench.reporting.tables.table import Table, cells, summary
+from feddg_bench.reporting import captions, notes
+from feddg_bench.reporting.tables.scores import average_heading, score_cell
+from feddg_bench.reporting.tables.table import Table, cells
+from feddg_bench.results.grid import Point
+from feddg_bench.results.results import Results
 
 
-def grid_table(points: Sequence[Point]) -> Table:
-    varied, shared, body = points[0].varied, without_varied(points), []
-    for point in points:
-        group, row, interval = point.group, point.row, point.accuracy and point.accuracy.interval
-        values = (as_text(point.values[name]) if name in point.values else "" for name in varied)
+def grid_table(results: Results, points: Sequence[Point]) -> Table:
+    varied, body = points[0].row.varied, []
+    for row, recipe, values, score in points:
+        interval = score and score.interval
         body.append([
-            *cells(point.recipe, *values),
-            score_cell(group, row),
+            *cells(recipe, *(as_text(values[name]) if name in values else "" for name in varied)),
+            score_cell(results, row),
             *cells(f"[{interval[0]:.2f}, {interval[1]:.2f}]" if interval else "–"),
-            summary(group.scores(row, measure="source_val").values(), len(row.seeds), "–"),
+            score_cell(results, row, measure="source_val"),
         ])  # fmt: skip
     return Table(
-        f"{shared.name}-vary",
-        f"{shared.metric.title} (%) on the held-out domains of {captions.data_title(shared.data)}, by"
-        f" {' and '.join(varied)}. {captions.seeds_text(shared.rows)}"
-        f" {captions.selection_text(shared.rule, *(p.group for p in points))}"
-        f" {captions.protocol_text(shared)}",
-        ["Method", *varied, average_heading(shared), "95% interval", "Source val"],
+        f"{results.name}-vary",
+        f"{results.metric.title} (%) on the held-out domains of {captions.data_title(results.data)}, by"
+        f" {' and '.join(varied)}. {captions.seeds_text(results)} {captions.selection_text(results)}"
+        f" {captions.protocol_text(results)}",
+        ["Method", *varied, average_heading(results), "95% interval", "Source val"],
         body,
         "l".ljust(4 + len(varied), "r"),
         rules={place for place in range(1, len(points)) if points[place].recipe != points[place - 1].recipe},
         notes=[
-            *captions.row_notes(shared.rows),
+            *notes.row_notes(results),
             "Choosing a value by its target accuracy would tune on the target. `bench tune` chooses fairly.",
         ],
     )

@@ -1,24 +1,28 @@
-"""Suites of format 2: a table whose rows, order and look are all the user's."""
+"""What a suite's file may hold."""
 
 import re
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, StrictBool, StrictInt, model_validator
 
-from feddg_bench.config.layers import PRESETS, normal_key, overlay
+from feddg_bench.config.layers import PRESETS, flatten, normal_key, overlay
 from feddg_bench.config.recipe import DEFAULT_METHOD, DEFAULT_WEIGHTING, parse, part_name
 from feddg_bench.config.settings import Settings
+from feddg_bench.config.strict import Strict
+from feddg_bench.config.study import MAX_TRIALS, StudyRow
 from feddg_bench.config.values import as_text
 from feddg_bench.data.catalog import KNOWN
 from feddg_bench.data.names import key
 from feddg_bench.errors import InputError, unknown
-from feddg_bench.reporting.suites.fields import FixedSettings, Strict, SuiteFile, one_spelling
+from feddg_bench.reporting.tables.scores import Style
+from feddg_bench.results.selection import rule_named
 
+FORMAT = 3
 AVERAGE = "avg"
 """The key of a quoted row's average."""
-MOST_ROWS = 200
 
 
 def dataset_key(text: str) -> str:
@@ -55,22 +59,64 @@ def _as_list(value: object) -> object:
     return value.split(",") if isinstance(value, str) else value
 
 
+def _one_spelling(values: dict[str, Any]) -> dict[str, Any]:
+    """Make the keys blind to case and separators, as the names of data sets and presets are elsewhere."""
+    spelt = {key(name): value for name, value in values.items()}
+    if len(spelt) < len(values):
+        raise InputError(f"Two of {', '.join(values)} are spellings of one name. Keep one.")
+    return spelt
+
+
+def _preset(name: str) -> str:
+    if name not in PRESETS:
+        raise unknown("preset", name, PRESETS)
+    return name
+
+
+def _by_preset(values: dict[str, Any]) -> dict[str, Any]:
+    return {_preset(name): value for name, value in _one_spelling(values).items()}
+
+
+def _weighting(text: str) -> str:
+    if text.strip().lower() == DEFAULT_WEIGHTING:
+        raise InputError(f"Each method runs with {DEFAULT_WEIGHTING} already. For that alone, write none.")
+    return "" if text.strip().lower() == "none" else _recipe(text)
+
+
 _lower = BeforeValidator(lambda text: text.strip().lower() if isinstance(text, str) else text)
 _Text = Annotated[str, Field(min_length=1)]
 _Key = Annotated[str, AfterValidator(_latex_key)]
 _Latex = Annotated[_Text, AfterValidator(_balanced)]
+_Recipe = Annotated[str, AfterValidator(_recipe)]
+_Settings = Annotated[dict[str, Any], AfterValidator(lambda values: overlay({}, flatten(values)))]
 _Percent = Annotated[float, Field(ge=0, le=100, strict=True)]
-_Figures = Annotated[dict[str, _Percent], Field(min_length=1), AfterValidator(one_spelling)]
+_Figures = Annotated[dict[str, _Percent], Field(min_length=1), AfterValidator(_one_spelling)]
+
+
+class Variant(Strict):
+    """What a row is on one data set."""
+
+    recipe: _Recipe
+    published_as: str | None = None
+    """Its name among the GA supplement's figures or the official runs."""
 
 
 class Line(Strict):
     """One row of the table: a recipe that is measured here, or figures quoted from elsewhere."""
 
-    recipe: Annotated[str, AfterValidator(_recipe)] | None = None
-    settings: FixedSettings = {}
-    quoted: Annotated[dict[str, _Figures], AfterValidator(one_spelling)] = {}
+    recipe: _Recipe = ""
+    published_as: str | None = None
+    on: Annotated[dict[str, Variant], AfterValidator(_one_spelling)] = {}
+    """Another recipe, on the data sets named here."""
+    block: str = ""
+    """The heading of the rows that it is ranked and averaged with."""
+    settings: _Settings = {}
+    presets: Annotated[dict[str, _Settings], AfterValidator(_by_preset)] = {}
+    """Defaults at one preset, which the command can override."""
+    published_setting: str | None = None
+    quoted: Annotated[dict[str, _Figures], AfterValidator(_one_spelling)] = {}
     """By data set, and then by domain or `avg`."""
-    published: Annotated[dict[str, _Figures], AfterValidator(one_spelling)] = {}
+    published: Annotated[dict[str, _Figures], AfterValidator(_one_spelling)] = {}
     """In the same form: a paper's means over all domains, which a measured row's own are set beside."""
     title: _Text | None = None
     latex: _Latex | None = None
@@ -82,7 +128,7 @@ class Line(Strict):
     def _one_kind(self) -> Self:
         if bool(self.recipe) == bool(self.quoted):
             raise InputError("a row has either recipe or quoted.")
-        if self.quoted and (self.settings or self.published):
+        if self.quoted and (self.settings or self.published or self.presets or self.on):
             raise InputError("a quoted row is not trained, so it takes no settings and no published figures.")
         if self.quoted and not self.given_title:
             raise InputError("a quoted row needs a title.")
@@ -99,20 +145,38 @@ class Line(Strict):
         return self.title or " ".join(re.sub(r"\\[A-Za-z]+|[{}$~\\]", " ", self.latex or "").split())
 
     @property
-    def training(self) -> tuple[object, ...]:
-        """Equal for two rows that ask for the same in other words."""
-        return _spelt_out(self.recipe or ""), {name: as_text(value) for name, value in self.settings.items()}
+    def name(self) -> str:
+        return self.given_title or self.recipe
+
+    def variant(self, dataset: str) -> "Variant | Line":
+        return self.on.get(key(dataset), self)
+
+    def with_weighting(self, weighting: str) -> Self:
+        on = {
+            name: each.model_copy(update={"recipe": f"{each.recipe}+{weighting}"})
+            for name, each in self.on.items()
+        }
+        return self.model_copy(
+            update={"recipe": f"{self.recipe}+{weighting}", "on": on, "title": None, "latex": None}
+        )
 
 
-class CustomSuite(SuiteFile):
-    format: Literal[2]
-    rows: list[Line] = Field(min_length=1, max_length=MOST_ROWS)
+class Suite(Strict):
+    format: Literal[2, 3]
+    source: str
+    """What `bench reproduce` takes to run it."""
+    rows: list[Line] = Field(min_length=1)
+    weighting: Annotated[str, AfterValidator(_weighting)] = ""
+    """Each row runs without it and with it."""
+    select: Annotated[str, AfterValidator(lambda name: rule_named(name).name)] | None = None
+    title: str = ""
+    """A caption that goes on to state the protocol, so that no second table is needed for that."""
     caption: str = ""
     caption_latex: _Latex | None = None
     label: _Key | None = None
     datasets: Annotated[list[_Text], BeforeValidator(_as_list), AfterValidator(_distinct)] = []
     """Empty for the command's own."""
-    layout: Annotated[Literal["domains", "averages", "ablation"], _lower] = "domains"
+    layout: Annotated[Literal["domains", "averages", "ablation", "methods"], _lower] = "domains"
     ticks: dict[str, _Text] = {}
     """A column's heading, with the part or setting that it ticks."""
     decimals: Annotated[StrictInt, Field(ge=0, le=4)] = 2
@@ -122,17 +186,52 @@ class CustomSuite(SuiteFile):
     ] = ["bold"]
     environment: Annotated[Literal["table", "table*", "tabular"], _lower] = "table"
     baseline: _Text | None = None
-    settings: FixedSettings = {}
-    preset: Annotated[str, _lower] | None = None
-    defaults: FixedSettings = {}
+    settings: _Settings = {}
+    preset: Annotated[str, _lower, AfterValidator(_preset)] | None = None
+    defaults: _Settings = {}
     """The command may override these two, and the table then says so."""
     published_note: str = ""
-    trials: Annotated[StrictInt, Field(ge=1, le=1000)] | None = None
+    trials: Annotated[StrictInt, Field(ge=1, le=MAX_TRIALS)] | None = None
     space: Path | None = None
+    published_table: Literal[1, 2] | None = None
+    """The table of the GA supplement that it is set beside."""
+    official_runs: bool = False
+    """Whether it is set beside the logged runs of the GA authors' code."""
+
+    @property
+    def name(self) -> str:
+        return re.sub(r"[^A-Za-z0-9]+", "-", Path(self.source).stem).strip("-") or "suite"
+
+    @property
+    def style(self) -> Style:
+        return Style(self.decimals, self.spread, tuple(self.marks))
+
+    @cached_property
+    def lines(self) -> list[Line]:
+        """The table's lines: its rows, each followed by its twin if the suite has a weighting."""
+        if not self.weighting:
+            return self.rows
+        return [line for row in self.rows for line in (row, row.with_weighting(self.weighting))]
+
+    @property
+    def places(self) -> list[tuple[int, ...]]:
+        """For each row, the places of its lines."""
+        return [(2 * row, 2 * row + 1) if self.weighting else (row,) for row in range(len(self.rows))]
 
     @property
     def measured(self) -> list[tuple[int, Line]]:
-        return [(place, line) for place, line in enumerate(self.rows) if line.recipe]
+        return [(place, line) for place, line in enumerate(self.lines) if line.recipe]
+
+    def study_rows(self) -> list[StudyRow]:
+        return [self.study_row(line) for _, line in self.measured]
+
+    def study_row(self, line: Line) -> StudyRow:
+        return StudyRow(
+            recipe=line.recipe,
+            on={dataset: variant.recipe for dataset, variant in line.on.items()},
+            settings=self.settings_of(line),
+            defaults={preset: overlay(self.defaults, line.presets.get(preset, {})) for preset in PRESETS},
+        )
 
     def settings_of(self, line: Line) -> dict[str, Any]:
         return overlay(self.settings, line.settings)
@@ -144,7 +243,9 @@ class CustomSuite(SuiteFile):
         if titled or not self.baseline:
             return next(iter(titled), None)
         wanted = _spelt_out(self.baseline)
-        fitting = [(len(line.settings), at) for at, line in self.measured if line.training[0] == wanted]
+        fitting = [
+            (len(line.settings), at) for at, line in self.measured if _spelt_out(line.recipe) == wanted
+        ]
         return min(fitting)[1] if fitting else None
 
     def beside(self, text: str | Path) -> str:
@@ -153,12 +254,12 @@ class CustomSuite(SuiteFile):
         return str(path if path.exists() and key(str(text)) not in ("digits", *KNOWN) else text)
 
     def problems(self) -> Iterator[tuple[str, object]]:
+        """Yield each key whose value doesn't fit the rest of the file, with what is wrong."""
         if not self.measured:
             yield "rows", "at least one row needs a recipe."
         if len(set(self.marks)) < len(self.marks):
             yield "marks", "the best and the second need different marks."
-        if self.preset and self.preset not in PRESETS:
-            yield "preset", unknown("preset", self.preset, PRESETS)
+        yield from self._keys_that_clash()
         for name in self.defaults.keys() & self.settings.keys():
             yield f"defaults.{name}", "settings fixes it already. Keep one."
         if self.published_note and not any(line.published for line in self.rows):
@@ -169,13 +270,17 @@ class CustomSuite(SuiteFile):
         if self.space and not self.trials:
             yield "space", "it needs trials."
         if self.baseline and self.baseline_place is None:
-            names = (line.title or line.recipe or "" for _, line in self.measured)
+            names = (line.title or line.recipe for _, line in self.measured)
             yield "baseline", unknown("measured row", self.baseline, names)
-        trainings = [line.training for _, line in self.measured]
-        for (place, line), training in zip(self.measured, trainings, strict=True):
-            if (first := self.measured[trainings.index(training)][0]) != place:
+        firsts: dict[str, int] = {}
+        for place, line in enumerate(self.rows):
+            settings = sorted((name, as_text(value)) for name, value in line.settings.items())
+            first = firsts.setdefault(
+                repr((_spelt_out(line.recipe), settings, line.block, line.on, line.presets)), place
+            )
+            if line.recipe and first != place:
                 yield f"rows.{place}.recipe", f"rows.{first} has {line.recipe} already."
-        parts = {name for _, line in self.measured for name in parse(line.recipe or "")} | {DEFAULT_METHOD}
+        parts = {name for _, line in self.measured for name in parse(line.recipe)} | {DEFAULT_METHOD}
         for heading, name in self.ticks.items():
             if part_name(name.rpartition(".")[0] or name) not in parts and not is_shared_setting(name):
                 yield f"ticks.{heading}", unknown("part or setting", name, [*parts, *Settings.model_fields])
@@ -187,14 +292,30 @@ class CustomSuite(SuiteFile):
                     spellings = [(each.letter, each.name, *each.spellings) for each in known.domains]
                     self.quoted_figures(place, name, spellings)
 
+    def _keys_that_clash(self) -> Iterator[tuple[str, str]]:
+        if self.title and (self.caption or self.caption_latex):
+            yield "title", "it stands in place of a caption. Keep one."
+        if self.published_table and not self.weighting:
+            yield "published_table", "it compares pairs, so it needs a weighting."
+        extras = {
+            "rows": any(row.figures for row in self.rows),
+            "baseline": self.baseline,
+            "ticks": self.ticks or self.layout == "ablation",
+        }
+        for name in filter(extras.get, extras):
+            if self.weighting or self.layout == "methods":
+                yield (
+                    name,
+                    "a weighting or the layout `methods` leaves no room for a baseline, ticks or"
+                    " quoted figures.",
+                )
+
     def quoted_figures(self, place: int, dataset: str, domains: Sequence[Sequence[str]]) -> dict[int, float]:
         """A row's figures on a data set by the domains' places, given each domain's spellings."""
         places = {key(spelling): at for at, spellings in enumerate(domains) for spelling in spellings}
         line, figures = self.rows[place], {}
         for name, figure in line.figures.get(dataset, {}).items():
-            where = (
-                f"{self.source}: at rows.{place}.{'quoted' if line.quoted else 'published'}.{dataset}.{name}"
-            )
+            where = f"at rows.{place}.{'quoted' if line.quoted else 'published'}.{dataset}.{name}"
             if name == AVERAGE:
                 continue
             if name not in places:
@@ -211,6 +332,7 @@ def is_shared_setting(name: str) -> bool:
 
 def _spelt_out(recipe: str) -> object:
     try:
-        return {DEFAULT_METHOD: {}, DEFAULT_WEIGHTING: {}} | parse(recipe)
+        parts: dict[str, dict[str, str]] = {DEFAULT_METHOD: {}, DEFAULT_WEIGHTING: {}} | parse(recipe)
     except InputError:
         return None
+    return sorted((name, sorted(settings.items())) for name, settings in parts.items())

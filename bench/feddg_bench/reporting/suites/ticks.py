@@ -2,18 +2,18 @@
 
 from collections.abc import Mapping, Sequence
 
-from feddg_bench.analysis.results import Row
 from feddg_bench.config.layers import normal_key
 from feddg_bench.config.recipe import DEFAULT_METHOD, DEFAULT_WEIGHTING, part_name
 from feddg_bench.config.values import as_text
 from feddg_bench.errors import InputError, unknown
-from feddg_bench.reporting.suites.custom import CustomSuite, is_shared_setting
-from feddg_bench.reporting.suites.custom.matching import Panel
+from feddg_bench.reporting.suites.panels import Panel
+from feddg_bench.reporting.suites.suite import Suite, is_shared_setting
 from feddg_bench.reporting.tables.table import TICK, Cell
+from feddg_bench.results.rows import Row
 from feddg_bench.store.identity import marks
 
 
-def tick_columns(suite: CustomSuite, panels: Sequence[Panel]) -> dict[str, list[Cell]]:
+def tick_columns(suite: Suite, panels: Sequence[Panel]) -> dict[str, list[Cell]]:
     """Each tick column's heading, with a cell for each of the suite's rows."""
     rows = {place: row for panel in reversed(panels) for place, row in panel.rows.items()}
     ticks = suite.ticks or (_differences(rows) if suite.layout == "ablation" else {})
@@ -33,7 +33,7 @@ def tick_columns(suite: CustomSuite, panels: Sequence[Panel]) -> dict[str, list[
 
 def _value(row: Row, name: str, where: str) -> object:
     """A setting's value in a row, or whether the row has a part."""
-    settings, setting = row.recipe.settings, normal_key(name)
+    settings, setting = row.settings, normal_key(name)
     parts = {each: part for part in row.parts for each in (part.name, *part.aliases)}
     if "." not in setting:
         return settings[setting] if is_shared_setting(name) else part_name(name) in parts
@@ -49,7 +49,7 @@ def _differences(rows: Mapping[int, Row]) -> dict[str, str]:
         everywhere = all(part.name in (own.name for own in row.parts) for row in ordered)
         if not everywhere and part.name not in (DEFAULT_METHOD, DEFAULT_WEIGHTING):
             ticks[part.title + marks([part])] = part.name
-    settings = [row.recipe.settings for row in ordered]
+    settings = [row.settings for row in ordered]
     for name in dict.fromkeys(name for own in settings for name in own if name != "track_target"):
         if len({as_text(own[name]) for own in settings if name in own}) > 1:
             ticks[name] = name

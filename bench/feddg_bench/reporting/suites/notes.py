@@ -1,0 +1,170 @@
+"""A suite's caption, what stands under its table, and the commands that fill its gaps."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from feddg_bench.config.study import Study
+from feddg_bench.reporting import captions, notes
+from feddg_bench.reporting.commands import Remedies, fill_commands, joined, suite_command
+from feddg_bench.reporting.suites.panels import Panel
+from feddg_bench.reporting.suites.quoted import QUOTED
+from feddg_bench.reporting.suites.suite import Suite
+from feddg_bench.results.results import Results
+from feddg_bench.results.rows import Row
+from feddg_bench.results.selection import SOURCE_VAL
+from feddg_bench.results.typed import asked_settings, setting_text
+
+_SPREADS = {"sd": "Mean ± SD", "se": "Mean ± standard error", "none": "Mean"}
+_COPIES_SCORED = "This protocol also scores exact copies of training images (copies=score)."
+
+
+def blocks_of(panels: Sequence[Panel]) -> list[Results]:
+    return [block for panel in panels for block in panel.blocks.values()]
+
+
+def caption(suite: Suite, panels: Sequence[Panel], shown: Results) -> str:
+    if not suite.title:
+        return suite.caption or f"{shown.metric.title} (%) on held-out domains."
+    blocks = blocks_of(panels) or [shown]
+    over = " on each held-out domain" if suite.layout == "domains" else ", averaged over the held-out domains"
+    return captions.sentences(
+        suite.title,
+        f"{shown.metric.title} (%){over}.",
+        *captions.unusual_data(blocks),
+        captions.seeds_text(*blocks) if suite.spread == "sd" else _spread_text(suite, blocks),
+        captions.selection_text(*blocks),
+        f"Preset {' and '.join(sorted({block.spec.preset for block in blocks}))}.",
+        "The better of each pair is bold." if suite.weighting and suite.marks[:1] == ["bold"] else "",
+    )
+
+
+def table_notes(suite: Suite, panels: Sequence[Panel]) -> list[str]:
+    """How to read the cells, and then each caveat and gap."""
+    blocks = blocks_of(panels)
+    rows = [row for block in blocks for row in block.rows]
+    found = [captions.sentences(*_legend(suite, panels))] if blocks else []
+    if any(line.quoted for line in suite.rows):
+        found.append(f"{QUOTED} Quoted from another paper, under its protocol: not run here, and not ranked.")
+    if suite.title:
+        found += notes.row_notes(*blocks)
+    else:
+        found += notes.caveats(rows) + captions.unusual_data(blocks) + notes.clip_notes(rows)
+        if staged := notes.distinct(row.title for row in rows if row.stage):
+            found.append(f"Adapted to unlabelled target images, and ranked apart: {', '.join(staged)}.")
+    for panel in panels:
+        found += [f"{panel.title}: {note}" if len(panels) > 1 else note for note in _absent_rows(panel)]
+        for heading, block in panel.blocks.items():
+            is_named = heading or suite.title or len(panels) > 1
+            start = f"{panel.place(heading)}: " if is_named else ""
+            found += [start + note for note in _block_notes(panel, block) if note]
+    return notes.distinct(found)
+
+
+def _spread_text(suite: Suite, blocks: Sequence[Results]) -> str:
+    counts = sorted({len(block.seeds(row)) for block in blocks for row in block.rows})
+    seeds = " to ".join(map(str, dict.fromkeys([counts[0], counts[-1]])))
+    return "One seed." if counts == [1] else f"{_SPREADS[suite.spread]} over {seeds} seeds."
+
+
+def _legend(suite: Suite, panels: Sequence[Panel]) -> Iterator[str]:
+    blocks = blocks_of(panels)
+    if not suite.title:
+        yield from _what_a_title_would_say(suite, blocks)
+    if (place := suite.baseline_place) is not None:
+        title = suite.rows[place].given_title or next((p.baseline.title for p in panels if p.baseline), None)
+        has_interval = any(len(block.seeds(row)) > 1 for block in blocks for row in block.rows)
+        heading = "Gain [95% interval]" if has_interval else "Gain"
+        yield f"{heading}: over {title or suite.rows[place].recipe}, paired by seed."
+    if any(suite.settings_of(line).get("copies") == "score" for line in suite.rows):
+        yield _COPIES_SCORED
+
+
+def _what_a_title_would_say(suite: Suite, blocks: Sequence[Results]) -> Iterator[str]:
+    """Give the least that a reader must know of the protocol, where a second table has the rest."""
+    yield _spread_text(suite, blocks)
+    if suite.marks and any(
+        block.seeds(row) != block.seeds(block.rows[0]) for block in blocks for row in block.rows
+    ):
+        yield "Only rows with equal seeds are ranked."
+    if suite.caption and blocks[0].metric.suffix:
+        yield f"Scores are {blocks[0].metric.title}."
+    if suite.trials:
+        yield f"Each row is tuned with {suite.trials} trial(s)."
+    if blocks[0].rule is not SOURCE_VAL:
+        yield captions.selection_text(*blocks)
+    for preset in sorted({block.spec.preset for block in blocks} & captions.PRESET_WARNINGS.keys()):
+        yield f"Preset {preset}: {captions.PRESET_WARNINGS[preset]}."
+    if any(block.spec.settings.has_clip for block in blocks):
+        yield captions.SEEN_BY_CLIP
+
+
+def _absent_rows(panel: Panel) -> list[str]:
+    budget = f" with {panel.suite.trials} trial(s)" if panel.suite.trials else ""
+    if not panel.rows:
+        return [f"No row has run{budget}."]
+    absent = notes.distinct(line.name for place, line in panel.suite.measured if place not in panel.rows)
+    return [f"Not run{budget}: {', '.join(absent)}."] if absent else []
+
+
+def _block_notes(panel: Panel, block: Results) -> Iterator[str]:
+    suite, matcher = panel.suite, panel.matcher
+    rows = {place: row for place, row in panel.rows.items() if row in block.rows}
+    yield captions.protocol_text(block) if suite.title else captions.copies_text(block)
+    yield from notes.gap_notes(block)
+    if len(block.targets) < len(block.spec.possible_targets):
+        yield f"Averages cover only the targets {', '.join(block.targets)}."
+    changed = {
+        setting_text(k, row.settings[k]) for at, row in rows.items() for k in matcher.departures(at, row)
+    }
+    changed |= {
+        f"preset {row.spec.preset}" for row in block.rows if suite.preset not in (None, row.spec.preset)
+    }
+    if changed:
+        yield f"Unlike the suite's protocol, this ran with {', '.join(sorted(changed))}."
+    for place, row in rows.items():
+        line = suite.lines[place]
+        recipe = line.variant(panel.name).recipe
+        if line.on and line in suite.rows:
+            yield f"{line.name} is {replace(row, given_title='').title}."
+        # Without a table of the protocol, nothing else would show what a title leaves out.
+        is_hidden = suite.title and row.shown - (asked_settings(recipe, row) or {}).keys()
+        if row.code or is_hidden or any("." in name for name in matcher.extra_settings(place, row)):
+            yield f"{recipe if suite.weighting else line.name} ran as {row.label}."
+    pairs = [
+        (rows[twin], rows[base])
+        for base, *twins in suite.places
+        for twin in twins
+        if {base, twin} <= rows.keys()
+    ]
+    pairs += [(row, panel.baseline) for row in block.rows if panel.baseline]
+    assert panel.results
+    yield from notes.precision_notes(panel.results, pairs)
+
+
+def remedies(suite: Suite, panels: Sequence[Panel]) -> Remedies:
+    """The commands that fill the table's gaps."""
+    found: list[Remedies] = []
+    for panel in panels:
+        found += map(fill_commands, panel.blocks.values())
+        if len(panel.rows) < len(suite.measured):
+            found.append(_command_for_absent_rows(panel, panels))
+    return joined(found)
+
+
+def _command_for_absent_rows(panel: Panel, panels: Sequence[Panel]) -> Remedies:
+    """Give `bench reproduce` the user's settings of the runs that exist, here or on other data."""
+    suite, dataset = panel.suite, panel.suite.beside(panel.dataset)
+    fixed = {name for line in suite.rows for name in suite.settings_of(line)}
+    if panel.stored and not panel.rows:
+        any_row = panel.stored.only(panel.stored.rows[:1])
+        return suite_command(any_row, suite.source, lambda row, name: name in fixed or name in row.labelled)
+    like = next((each for each in (panel, *panels) if each.results), None)
+    if not (like and like.results):
+        return Remedies([Study(suite=suite.source, datasets=[dataset]).command()], [])
+    places, matcher = {row: place for place, row in like.rows.items()}, like.matcher
+
+    def is_supplied(row: Row, name: str) -> bool:
+        met = matcher.defaults(places[row], row).keys() - matcher.departures(places[row], row)
+        return name in fixed or name in met or name in matcher.asked(places[row], row)
+
+    return suite_command(like.results, suite.source, is_supplied, "" if like is panel else dataset)
