@@ -11,8 +11,8 @@ test: .venv/installed-dev
 
 # These need a C++ compiler, pdflatex, Chromium and CLIP's weights, and root and the Debian packages that tests/with_slurm.sh names.
 test-slow: .venv/installed-dev
-	$(BIN)/pytest -m slow --numprocesses 2 --ignore tests/sweeps/test_slurm.py
-	tests/with_slurm.sh $(BIN)/pytest -m slow tests/sweeps/test_slurm.py
+	$(BIN)/pytest -m slow --numprocesses 2 --ignore tests/launch/test_slurm.py
+	tests/with_slurm.sh $(BIN)/pytest -m slow tests/launch/test_slurm.py
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

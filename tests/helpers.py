@@ -9,14 +9,14 @@ import torch
 from PIL import Image
 
 import feddg_bench
-from feddg_bench.config.request import Request, Resources
+from feddg_bench.config.study import Resources, Study
 from feddg_bench.data.cache import cache_folder
 from feddg_bench.data.dataset import prepare
 from feddg_bench.data.sources import list_images
 from feddg_bench.engine.run import Run
 from feddg_bench.store.checkpoint import read_model
 from feddg_bench.store.runs import RunFolder, run_folders
-from feddg_bench.sweeps.plan import plan
+from feddg_bench.study.plan import plan
 
 ROOT = Path(__file__).parent.parent
 TINY = {"rounds": 3, "local_steps": 2, "batch_size": 8}
@@ -67,11 +67,22 @@ def flags(dataset, **settings):
     return ["--dataset", str(dataset), "--preset", "demo", "--device", "cpu", *chosen]
 
 
+def plan_of(recipes, dataset, settings=(), **options):
+    """The plan of tiny runs on the last domain."""
+    options = {"preset": "demo", "targets": ["d"], "seeds": [0], "settings": TINY | dict(settings)} | options
+    return plan(Study(methods=recipes, datasets=[str(dataset)], **options), Resources(device="cpu"))
+
+
 def open_run(recipe, dataset, settings=(), target="d", plugins=()):
-    request = Request(
-        [recipe], str(dataset), None, "demo", [target], [0], None, TINY | dict(settings), list(plugins)
+    return Run(
+        plan_of([recipe], dataset, settings, targets=[target], plugins=plugins).jobs[0], torch.device("cpu")
     )
-    return Run(plan(request, Resources(device="cpu")).jobs[0], torch.device("cpu"))
+
+
+def report_file(name, reports="reports/runs"):
+    """A file in the folder of the study that was reported on last."""
+    (*_, page) = sorted(Path(reports).glob("*/report.html"), key=lambda file: file.stat().st_mtime_ns)
+    return page.parent / name
 
 
 def record_of(frame, recipe, results="results"):

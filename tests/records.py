@@ -4,13 +4,24 @@ from pathlib import Path
 
 from feddg_bench.config.layers import preset_settings
 from feddg_bench.data.catalog import KNOWN
+from feddg_bench.results.metrics import METRICS
 from feddg_bench.store import documents
 from feddg_bench.store.identity import DataSpec, PartSpec, RunSpec
-from feddg_bench.store.records import ClientRound, Cost, Environment, KeptModel, Record, Round, StageRecord
+from feddg_bench.store.records import (
+    ClientRound,
+    Copies,
+    Cost,
+    Environment,
+    KeptModel,
+    Record,
+    Round,
+    StageRecord,
+)
 from feddg_bench.store.runs import RunFolder
 from feddg_bench.system.files import json_digest
 
 PACS = ("photo", "art_painting", "cartoon", "sketch")
+GA_NOTE = "GA: the {variant} variant, with step {step}."
 ENVIRONMENT = Environment(versions={}, device="cpu", threads=1, precision="fp32")
 
 
@@ -19,9 +30,30 @@ def part(label):
     settings = {"variant": "paper", "step": 0.05} if name == "ga" else {}
     settings |= dict(each.split("=") for each in given)
     title = {"ga": "GA", "fedavg": "FedAvg"}.get(name, name)
+    declared = {"controls": ["size", "uniform"], "note": GA_NOTE.format_map(settings)} if name == "ga" else {}
     return PartSpec(
-        name=name, label=label, title=title, version=1, code=None, settings=settings, shares="", caveat=""
+        name=name,
+        label=label,
+        title=title,
+        version=1,
+        code=None,
+        settings=settings,
+        shares="",
+        caveat="",
+        **declared,
     )
+
+
+def scored(target, accuracy, classes):
+    """Every class has this recall, so that the three metrics agree."""
+    each = dict.fromkeys(("images", "predicted"), [10_000] * classes) | {
+        "correct": [round(100 * accuracy)] * classes
+    }
+    return {
+        "accuracy": accuracy,
+        "scores": {target: dict.fromkeys(METRICS, accuracy)},
+        "counts": {target: each},
+    }
 
 
 def store(
@@ -77,7 +109,12 @@ def store(
         for val, score in zip(source_val or [80] * len(accuracies), accuracies, strict=True)
     ]
     digest = json_digest([recipe, target, seed, accuracy])
-    last = KeptModel(round=len(rounds) - 1, source_val=80, accuracy=accuracies[-1], model_sha256=digest)
+    last = KeptModel(
+        round=len(rounds) - 1,
+        source_val=80,
+        model_sha256=digest,
+        **scored(target, accuracies[-1], known.class_count),
+    )
     record = Record(
         spec=spec,
         selected=last,
@@ -85,17 +122,18 @@ def store(
         exported=False,
         rounds=rounds,
         client_sizes=dict.fromkeys(sources, 100),
-        cost=Cost(up={"model": 2_000_000}, down={"model": 3_000_000}, steps=7),
+        cost=Cost(up={"model": 2_000_000}, down={"model": 3_000_000}, steps=7, frozen_left_out=True),
         diagnostics={},
         initial_sha256="",
         environments=[environment],
+        copies=Copies(targets={target: 0}, validation=0, in_domain_test=0),
     )
     folder = RunFolder(Path(results), spec.id)
     documents.write(folder.record_file, record)
     for name, score in dict(stages).items():
         adapted = StageRecord(
             stage=part(name),
-            accuracy=score,
+            **scored(target, score, known.class_count),
             model_sha256=digest,
             shuffle_seed=seed,
             seconds=1,

@@ -9,12 +9,13 @@ from pathlib import Path
 import pytest
 
 import feddg_bench
-from feddg_bench.analysis.frames import HISTORY_COLUMNS, RUN_COLUMNS
 from feddg_bench.config.layers import PRESETS, preset_settings
 from feddg_bench.config.registry import Registry
 from feddg_bench.config.settings import Settings
 from feddg_bench.config.values import as_text
+from feddg_bench.results.frames import HISTORY_COLUMNS, RUN_COLUMNS
 from helpers import ROOT, draw_tree, flags, record_of, train
+from records import store_row
 
 PAGES = {page.name: page for page in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]}
 
@@ -45,8 +46,14 @@ def test_the_reference_pages_are_those_of_todays_code():
     assert all(
         f"{name}`" in pages["api.md"] or f"### {name}\n" in pages["api.md"] for name in feddg_bench.__all__
     )
-    surface = (ROOT / "tests/public_surface.txt").read_text()
-    assert all(re.search(rf"{flag}[ `]", pages["commands.md"]) for flag in re.findall(r"--[\w-]+", surface))
+
+
+def test_every_flag_in_the_manual_exists():
+    commands = re.findall(
+        r"^bench .*|`(?:bench |--)[^`]*`", "".join(map(Path.read_text, PAGES.values())), re.M
+    )
+    used = set(re.findall(r"--[a-z-]+", " ".join(commands))) - {"--help"}
+    assert len(used) > 40 and used <= set(re.findall(r"--[a-z-]+", PAGES["commands.md"].read_text()))
 
 
 def test_the_running_page(bench, tiny):
@@ -58,7 +65,7 @@ def test_the_running_page(bench, tiny):
     rows = {
         row[0]: row[1:]
         for row in re.findall(
-            r"^\| `(\w+)` " + r"\|(.*?)" * len(PRESETS) + r"\|", PAGES["running.md"].read_text(), re.M
+            r"^\| `(\w+)` " + r"\|(.*?)" * len(PRESETS) + r"\|", PAGES["settings.md"].read_text(), re.M
         )
     }
     assert rows.keys() == Settings.model_fields.keys()
@@ -71,21 +78,22 @@ def test_the_reports_page(bench, no_plots):
     train("fedsr,fedsr+ga", "digits", {"rounds": 2}, targets="neon", results="results/runs")
     for line in "".join(blocks("reports.md", "sh")).splitlines():
         assert bench(*shlex.split(line)[1:]).out
-    exec(blocks("reports.md", "python")[0], {})
+    bench(*shlex.split(blocks("models.md", "sh")[-1])[1:])
+    exec(blocks("models.md", "python")[0], {})
     assert all(
         ", ".join(columns) in PAGES["reports.md"].read_text() for columns in (RUN_COLUMNS, HISTORY_COLUMNS)
     )
 
 
-def test_the_plugins_page(tiny, capsys):
-    Path("parts.py").write_text("".join(blocks("plugins.md", "python")[1:]))
+def test_the_extending_page(tiny, capsys):
+    Path("parts.py").write_text("".join(blocks("extending.md", "python")[1:]))
     assert train("noisy+squareroot+mirror", tiny, plugins="parts.py").state.iloc[0] == "done"
     assert capsys.readouterr().err.count("noisy+squareroot d 0") == 3
 
 
-def test_the_tuning_page(tiny):
-    Path("parts.py").write_text(blocks("tuning.md", "python")[0])
-    Path("space.toml").write_text(blocks("tuning.md", "toml")[0])
+def test_the_search_spaces(tiny):
+    Path("parts.py").write_text(blocks("extending.md", "python")[0])
+    Path("space.toml").write_text(blocks("running.md", "toml")[1])
     where = {
         "dataset": tiny,
         "preset": "demo",
@@ -98,12 +106,11 @@ def test_the_tuning_page(tiny):
     assert feddg_bench.report(trials=True)[["decayed.strength", "ga.step", "lr"]].nunique().min() == 2
 
 
-def test_the_suites_page(bench, tiny, no_plots):
-    Path("suite.toml").write_text(blocks("suites.md", "toml")[-1])
-    printed = bench(
-        "reproduce", "suite.toml", *flags(tiny), "--seeds", "0", "--targets", "d", "--jobs", "1"
-    ).out
-    assert "FedIIR (Two clients per domain)" in printed and "missing" not in printed
+def test_the_suite(bench, no_plots):
+    Path("suite.toml").write_text(blocks("reports.md", "toml")[0])
+    store_row("fedavg", [70])
+    printed = bench("report", "--suite", "suite.toml").out
+    assert "FedOMG§ 98.0" in printed and "FedAvg 70.0" in printed and "Not run: Ours" in printed
 
 
 def test_the_readmes_plot_exists():
@@ -121,9 +128,9 @@ def test_the_public_names_load():
     assert all(getattr(feddg_bench, name) is not None for name in feddg_bench.__all__)
 
 
-def test_the_clip_page(clip):
-    Path("mine.py").write_text(blocks("clip.md", "python")[0])
-    Path("names.txt").write_text(blocks("clip.md", "text")[0])
+def test_the_clip_example(clip):
+    Path("mine.py").write_text(blocks("extending.md", "python")[2])
+    Path("names.txt").write_text(blocks("models.md", "text")[0])
     data = draw_tree(Path("data"), dict.fromkeys("abd", 8), ("7", "n02123045"))
     frame = train("textstart", data, clip, plugins="mine.py", class_names="names.txt")
     assert record_of(frame, "textstart").spec.data.class_words == ["fire engine", "tabby cat"]

@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 
 import feddg_bench
-from helpers import ROOT
+from helpers import ROOT, report_file
 
 PAGE = (ROOT / "docs/tutorial.md").read_text()
 QUICKER = ["--set", "rounds=1", "--jobs", "1"]  # Added to the commands that train.
@@ -36,7 +36,7 @@ def follow(bench):
 def test_the_tutorial(bench, no_plots):
     demo, check, first_try, tuning, trials, suite = follow(bench)
 
-    assert "24 training(s)" in demo.err and Path("reports/runs/report.html").is_file()
+    assert "24 training(s)" in demo.err and report_file("report.html").is_file()
     assert " ".join(re.search(r"```text\n(.*)", PAGE)[1].split()) in demo.out
     assert check.out.endswith("Every check passed.")
     assert "modest:strength=0.2" in first_try.out

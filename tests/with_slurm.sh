@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Starts a private Slurm with two nodes on this machine, runs a command against it, and stops it again.
 #
-#   tests/with_slurm.sh .venv/bin/pytest -m slow tests/sweeps/test_slurm.py
+#   tests/with_slurm.sh .venv/bin/pytest -m slow tests/launch/test_slurm.py
 #
 # It needs Debian's slurmctld, slurmd, slurm-client, munge and iproute2, and root. The cluster lives in
 # a network namespace that has only loopback, and touches no system configuration.

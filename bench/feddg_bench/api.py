@@ -1,91 +1,47 @@
 """What `bench run`, `bench tune` and `bench report` do, as functions that return pandas frames."""
 
-import inspect
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from pathlib import Path
-from types import SimpleNamespace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pandas as pd
 
-from feddg_bench.analysis.frames import Frame, history_frame, runs_frame, trials_frame
-from feddg_bench.analysis.metrics import metric_named
-from feddg_bench.analysis.queries import Filter, stored_groups
-from feddg_bench.analysis.selection import rule_named
 from feddg_bench.config.layers import flatten
-from feddg_bench.config.request import (
-    RESULTS,
-    TRIALS,
-    AnyPath,
-    Request,
-    Resources,
-    kept_classes,
-    names,
-    paths,
-    seed_list,
-    with_roles,
-)
+from feddg_bench.config.request import AnyPath, names, paths
+from feddg_bench.config.study import RESULTS, TRIALS, study_and_resources
 from feddg_bench.errors import InputError, RunError, first_few
-from feddg_bench.reporting.report import Report, require_room_for_report
-from feddg_bench.reporting.suites.matching import complete_suites
-
-if TYPE_CHECKING:
-    from feddg_bench.engine.jobs import Outcome
+from feddg_bench.reporting.report import Report
+from feddg_bench.reporting.suites.panels import complete_suites
+from feddg_bench.results.filters import Filter
+from feddg_bench.results.frames import history_frame, runs_frame, trials_frame
+from feddg_bench.results.loading import load
+from feddg_bench.results.metrics import metric_named
+from feddg_bench.results.selection import rule_named
 
 Names = str | Iterable[str]
 
 
 def run(
-    methods: Names,
-    *,
-    dataset: AnyPath = "digits",
-    data: AnyPath | None = None,
-    preset: str | None = None,
-    targets: Names = (),
-    seeds: str | int | Iterable[int] = (0, 1, 2),
-    config: AnyPath | None = None,
-    settings: Mapping[str, Any] | None = None,
-    plugins: AnyPath | Iterable[AnyPath] = (),
-    results: AnyPath = RESULTS,
-    reports: AnyPath | None = None,
-    cache: AnyPath | None = None,
-    skip_unreadable: bool = False,
-    device: str = "auto",
-    jobs: int | None = None,
-    threads: int = 1,
-    until_round: int | None = None,
-    keep_models: str = "all",
-    log: Names = (),
-    vary: Mapping[str, Sequence[Any]] | None = None,
-    sources: Names = (),
-    val_domains: Names = (),
-    split: str | None = None,
-    classes: AnyPath | Iterable[str] = (),
-    class_names: AnyPath | None = None,
-    select: str = "source-val",
+    methods: Names, *, dataset: AnyPath = "digits", reports: AnyPath | None = None, **options: Any
 ) -> pd.DataFrame:
-    """Train on this machine what isn't stored yet. Return a row per recipe, target and seed.
+    """Train what isn't stored yet. Return a row per recipe, target and seed.
 
-    The arguments are the flags of `bench run`, with `settings` for `--set` and `plugins` for `--plugin`.
+    `options` are the flags of `bench run`, with `settings` for `--set` and `plugins` for `--plugin`.
     No report is written unless `reports` names a folder.
     Raises InputError before any training, and RunError after all trainings if any of them failed.
     """
-    request, resources = _request(SimpleNamespace(**locals()))
-    from feddg_bench.sweeps.results import require_selectable, sweep_groups
-    from feddg_bench.sweeps.sweep import run_sweeps
-    from feddg_bench.sweeps.varying import grid_points, plan_grid
+    from feddg_bench.launch.reporting import report_folder, train_and_report
+    from feddg_bench.study.plan import plan
 
-    rule, sweeps = rule_named(select), plan_grid(request, resources, vary or {})
-    require_selectable(sweeps, rule)
-    if reports:
-        require_room_for_report(Path(reports))
-    failures = run_sweeps(sweeps, resources)
-    groups, partial = sweep_groups(sweeps, rule), until_round is not None
-    if reports:
-        points = grid_points(sweeps, vary or {}, rule)
-        Report(groups, partial=partial, grid=points, methods=request.recipes).write(Path(reports))
-    _raise_for(failures)
-    return _data_frame(runs_frame(groups, partial))
+    study, resources = study_and_resources(methods=_recipes(methods), datasets=[str(dataset)], **options)
+    planned, folder = plan(study, resources), Path(reports) if reports else None
+    made, failures = train_and_report(planned, resources, folder)
+    if folder:
+        made.write(folder, report_folder(planned))
+    if failures:
+        reasons = first_few([failure.reason for failure in failures], 3, " ")
+        raise RunError(f"{len(failures)} training(s) failed. {reasons}")
+    return _typed(runs_frame(made.results, made.partial))
 
 
 def tune(
@@ -95,24 +51,7 @@ def tune(
 
     `options` are those of `run`, but for `vary`. Losing trials keep no models unless `keep_models` is given.
     """
-    from feddg_bench.sweeps.searching import plan_search
-    from feddg_bench.sweeps.tuning import run_search, search_groups
-
-    given = inspect.signature(run).bind(methods, **options)
-    given.apply_defaults()
-    if options.get("vary"):
-        raise InputError("A search takes no vary. Put the values in its space, as a choice.")
-    request, resources = _request(SimpleNamespace(**given.arguments))
-    rule = rule_named(given.arguments["select"])
-    search = plan_search(request, resources, trials, Path(space) if space else None, rule)
-    if options.get("reports"):
-        require_room_for_report(Path(options["reports"]))
-    failures = run_search(search, resources, keep_losers="keep_models" in options)
-    groups = search_groups(search)
-    if options.get("reports"):
-        Report(groups, methods=request.recipes).write(Path(options["reports"]))
-    _raise_for(failures)
-    return _data_frame(runs_frame(groups))
+    return run(methods, trials=trials, space=space, **options)
 
 
 def report(
@@ -135,50 +74,20 @@ def report(
     """
     if history and trials:
         raise InputError("history and trials each give a frame of their own. Ask for one.")
-    recipes = methods if isinstance(methods, str) else list(methods)
     conditions = {name: [value] for name, value in flatten(where or {}).items()}
-    groups = stored_groups(
-        paths(results),
-        Filter(names(dataset), recipes, where=conditions),
-        rule_named(select),
-        metric_named(metric) if metric else None,
-    )
+    chosen = Filter(names(dataset), _recipes(methods), where=conditions)
+    found = load(paths(results), None, chosen, rule_named(select), metric_named(metric) if metric else None)
     if out:
-        Report(groups, suites=complete_suites(groups), partial=partial, methods=recipes).write(Path(out))
-    if trials:
-        return _data_frame(trials_frame(groups))
-    return _data_frame((history_frame if history else runs_frame)(groups, partial))
+        Report(found, suites=complete_suites(found), partial=partial).write(Path(out))
+    if history:
+        return history_frame(found, partial)
+    return _typed(trials_frame(found) if trials else runs_frame(found, partial))
 
 
-def _request(given: SimpleNamespace) -> tuple[Request, Resources]:
-    """Turn the arguments of `run` into a request."""
-    request = Request(
-        recipes=given.methods if isinstance(given.methods, str) else list(given.methods),
-        dataset=str(given.dataset),
-        data=Path(given.data) if given.data else None,
-        preset=given.preset,
-        targets=names(given.targets) or None,
-        seeds=seed_list(given.seeds),
-        config=Path(given.config) if given.config else None,
-        settings=with_roles(given.settings or {}, given.sources, given.val_domains, given.split),
-        plugins=paths(given.plugins),
-        results=Path(given.results),
-        cache=Path(given.cache) if given.cache else None,
-        skip_unreadable=given.skip_unreadable,
-        until_round=given.until_round,
-        keep_models=given.keep_models,
-        log=names(given.log),
-        classes=kept_classes(given.classes),
-        class_names=Path(given.class_names) if given.class_names else None,
-    )
-    return request, Resources(device=given.device, jobs=given.jobs, threads=given.threads)
+def _recipes(methods: Names) -> str | list[str]:
+    return methods if isinstance(methods, str) else list(methods)
 
 
-def _raise_for(failures: "Sequence[Outcome]") -> None:
-    if failures:
-        reasons = first_few([failure.reason for failure in failures], 3, " ")
-        raise RunError(f"{len(failures)} training(s) failed. {reasons}")
-
-
-def _data_frame(frame: Frame) -> pd.DataFrame:
-    return pd.DataFrame(frame.rows, columns=list(frame.columns))
+def _typed(frame: pd.DataFrame) -> pd.DataFrame:
+    """Let pandas choose each column's type, with NaN for a missing number."""
+    return pd.DataFrame(frame.to_numpy().tolist(), columns=frame.columns)

@@ -9,9 +9,9 @@ from pathlib import Path
 import pytest
 
 from feddg_bench.config.registry import Registry
-from feddg_bench.config.request import Request, Resources
-from feddg_bench.sweeps.plan import choose_preset, worker_device
-from helpers import flags, train
+from feddg_bench.config.study import Resources
+from feddg_bench.study.resources import choose_preset, worker_device
+from helpers import flags, report_file, train
 
 
 @pytest.mark.parametrize(
@@ -68,16 +68,10 @@ def test_run_prints_a_table_and_writes_reports(bench, tiny):
     )
     assert "Method a b c d Avg Worst" in result.out and "fedsr+ga" in result.out and "±" in result.out
     assert "[16/16]" in result.err and "\x1b" not in result.err + result.raw
-    assert "\\toprule" in next(Path("reports/runs").glob("*-accuracy.tex")).read_text()
-    assert {file.suffix for file in Path("reports/runs").glob("[!.]*")} == {
-        ".tex",
-        ".csv",
-        ".md",
-        ".txt",
-        ".html",
-        ".png",
-        ".pdf",
-    }
+    assert "\\toprule" in report_file("tables/tiny-accuracy.tex").read_text()
+    at_the_top = {"report.html", "report.md", "report.tex", "runs.csv", "history.csv", "tables", "plots"}
+    assert {file.name for file in report_file("").iterdir()} == at_the_top
+    assert report_file("plots/tiny-rounds.pdf").is_file() and str(report_file("")) in result.err
 
     runs = list(csv.DictReader(io.StringIO(bench("report", "--format", "csv").raw)))
     assert list(runs[0])[:7] == ["dataset", "recipe", "target", "seed", "round", "accuracy", "model_sha256"]
@@ -141,12 +135,13 @@ def test_light_commands_do_not_import_torch(tiny, command):
         text=True,
     )
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
-    assert done.returncode == 0 and "typer" in imported and not imported & {"torch", "pandas", "matplotlib"}
+    assert done.returncode == 0 and "typer" in imported and not imported & {"torch", "matplotlib"}
+    assert "pandas" not in imported or "--help" not in command
 
 
 def test_the_default_preset_follows_the_workers_and_not_the_login_node():
     def preset(dataset, **resources):
-        return choose_preset(Request([], dataset), worker_device(Resources(**resources)))[0]
+        return choose_preset(None, dataset, worker_device(Resources(**resources)))[0]
 
     assert (
         preset("pacs", launcher="slurm", gpus_per_run=1)

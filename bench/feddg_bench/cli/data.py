@@ -1,46 +1,29 @@
 """`bench data check` and `bench data download`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from feddg_bench.cli import flags
-from feddg_bench.cli.flags import flag
-from feddg_bench.config.request import (
-    REPORTS,
-    Request,
-    assignments,
-    kept_classes,
-    names,
-    seed_list,
-    with_roles,
-)
+from feddg_bench.cli.flags import flag, with_flags
+from feddg_bench.config.study import REPORTS, Study
 from feddg_bench.errors import InputError
 
 app = typer.Typer(help="Check or download a data set.", no_args_is_help=True, rich_markup_mode=None)
 
 
 @app.command()
+@with_flags("data", "cache", "targets", "sources", "val_domains", "split", "classes", "config", "settings")
 def check(
     name: Annotated[str | None, typer.Argument(help="The same as --dataset.", metavar="[NAME|PATH]")] = None,
     dataset: Annotated[
         str | None, flag("A named set, a folder, a manifest, or Parquet files.", "NAME|PATH")
     ] = None,
-    data: flags.Data = None,
     out: Annotated[Path, flag("Where the contact sheet and the clients' plot are written.", "DIR")] = REPORTS,
-    cache: flags.Cache = None,
-    targets: Annotated[str, flag("Held-out domains. The clients of the first are drawn.", "D1,D2")] = "",
-    sources: flags.Sources = "",
-    val_domains: flags.ValDomains = "",
-    split: flags.Split = None,
-    classes: flags.Classes = "",
-    config: Annotated[Path | None, flag("Settings, as for `bench run`.", "FILE.toml")] = None,
-    set: Annotated[
-        list[str] | None, flag("A setting of the partition, such as clients=100.", "KEY=VALUE")
-    ] = None,
-    seed: Annotated[int, flag("The seed whose partition is drawn.", "N")] = 0,
+    seed: Annotated[int, flag("The seed whose partition is drawn, for the first target.", "N")] = 0,
     traceback: flags.Traceback = False,
+    **options: Any,
 ) -> None:
     """Count a data set's images, look for faults, draw who holds what, and refuse what `bench run` would."""
     from feddg_bench.data.check import holdings, inspect_data, require_trainable
@@ -50,18 +33,7 @@ def check(
 
     if name and dataset and name != dataset:
         raise InputError(f"Name one data set, not both '{name}' and '{dataset}'.")
-    request = Request(
-        recipes=[],
-        dataset=name or dataset or "digits",
-        data=data,
-        targets=names(targets) or None,
-        seeds=seed_list(seed),
-        config=config,
-        settings=with_roles(assignments(set or [], "--set"), sources, val_domains, split),
-        cache=cache,
-        classes=kept_classes(classes),
-    )
-    found = inspect_data(request, out)
+    found = inspect_data(Study.checked(datasets=[name or dataset or "digits"], seeds=seed, **options), out)
     print(
         as_text(data_table(found.dataset)), f"Contact sheet: {found.picture('contact-sheet.png')}", sep="\n"
     )
@@ -70,7 +42,8 @@ def check(
 
     title = holdings_title(found.dataset.spec, found.settings, found.targets, lines, seed)
     plot = holdings_plot(lines, title)
-    contents = {"png": plot.png, "pdf": plot.pdf, "csv": plot.csv.encode()}
+    picture = plot.picture()
+    contents = {"png": picture.png, "pdf": picture.pdf, "csv": plot.csv.encode()}
     write_outputs(out, {found.picture(f"clients.{end}").name: content for end, content in contents.items()})
     print(title, f"Who holds what: {found.picture('clients.png')}", sep="\n")
 

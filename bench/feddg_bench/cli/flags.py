@@ -1,18 +1,27 @@
 """Flags that several commands share, and what is said of one that is given twice."""
 
+import functools
+import inspect
 import logging
 from collections import Counter
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Context, Option
 from typer.core import TyperGroup
 
+from feddg_bench.config.request import assignments
+from feddg_bench.config.study import Flag, Resources, Study, flag_name, flags_of
+
 log = logging.getLogger(__name__)
+
+Command = Callable[..., None]
+_FLAGS = flags_of(Study) | flags_of(Resources)
 
 
 class WarningOfRepeats(TyperGroup):
-    """Warns when a flag overrides itself. The last counts, as scripts that append to a command rely on."""
+    """Warns when a flag of one value is repeated. The last counts, for scripts that append to a command."""
 
     def resolve_command(self, ctx: Any, args: list[str]) -> Any:
         resolved = super().resolve_command(ctx, args)
@@ -26,7 +35,7 @@ class WarningOfRepeats(TyperGroup):
             name, last = option.opts[0], values.get(option.name)
             if count > 1 and not option.multiple and not option.is_flag:
                 log.warning(f"{name} is given {count} times, and takes one value. Only '{last}' counts.")
-            elif name in ("--set", "--slurm", "--vary"):
+            elif name in ("--set", "--slurm"):
                 by_key = {text.partition("=")[0].strip(): text for text in last}
                 for text in (text for text in last if text not in by_key.values()):
                     log.warning(f"{name} {text} has no effect, as a later {name} gives the same key.")
@@ -37,50 +46,64 @@ def flag(help: str, metavar: str | None = None, *names: str) -> Any:
     return Option(*names, help=help, metavar=metavar)
 
 
-Dataset = Annotated[str, flag("A named set, a folder, a CSV or TSV manifest, or Parquet files.", "NAME|PATH")]
-Data = Annotated[
-    Path | None,
-    flag("A data set's folder, or a folder of data sets. Default: $FEDDG_BENCH_DATA, else ./data.", "DIR"),
-]
-Cache = Annotated[
-    Path | None,
-    flag("For decoded images and features. Default: $FEDDG_BENCH_CACHE, else ~/.cache/feddg-bench.", "DIR"),
-]
-Results = Annotated[Path, flag("The store of runs.", "DIR")]
+def added_up(lists: list[str] | None) -> str:
+    """Join the lists that a repeated flag was given."""
+    return ",".join(lists or [])
+
+
+def with_flags(*fields: str) -> Callable[[Command], Command]:
+    """Fill a command's `**options` from the flags of these fields of `Study` and `Resources`, or of all."""
+    fields = fields or tuple(_FLAGS)
+
+    def decorate(command: Command) -> Command:
+        @functools.wraps(command)
+        def with_values(**given: Any) -> None:
+            typed = {name: given.pop(name) for name in fields}
+            command(**given, **{k: _value(k, _FLAGS[k], own) for k, own in typed.items() if own is not None})
+
+        *own, _ = inspect.signature(command).parameters.values()
+        parameters = [*own, *map(_parameter, fields)]
+        with_values.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        with_values.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+        return with_values
+
+    return decorate
+
+
+def _option(field: str) -> Any:
+    own = _FLAGS[field]
+    return flag(own.help, own.metavar, flag_name(field, own))
+
+
+def _parameter(field: str) -> inspect.Parameter:
+    declared = inspect.signature(Study if field in Study.model_fields else Resources).parameters[field]
+    kind, default = declared.annotation.__origin__, declared.default
+    if _FLAGS[field].takes != "one":
+        kind, default = list[str] | None, None
+    return inspect.Parameter(
+        field, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=Annotated[kind, _option(field)]
+    )
+
+
+def _value(field: str, own: Flag, typed: Any) -> Any:
+    if own.takes == "pairs":
+        return assignments(typed, flag_name(field, own))
+    return added_up(typed) if own.takes == "commas" else typed
+
+
+Cache = Annotated[Path | None, _option("cache")]
+Plugins = Annotated[list[Path] | None, _option("plugins")]
+Select = Annotated[str | None, _option("select")]
+Device = Annotated[str, _option("device")]
+Traceback = Annotated[bool, _option("traceback")]
 Stores = Annotated[
     list[Path] | None, flag("A store of runs. Repeat it for several. Default: results/runs.", "DIR")
 ]
-Plugins = Annotated[
-    list[Path] | None, flag("A file with your own method, weighting or stage.", "FILE.py", "--plugin")
-]
-Device = Annotated[str, flag("auto, cpu, cuda, cuda:N or mps.", "D")]
-Traceback = Annotated[bool, flag("Show where an error was raised.", None, "--traceback")]
-Select = Annotated[
-    str | None,
-    flag(
-        "Which round counts: source-val, val-domain, last or oracle. Default: source-val, or the suite's.",
-        "RULE",
-    ),
-]
-Baseline = Annotated[
-    str | None,
-    flag("Compare every recipe with this one, in place of each weighting with its controls.", "RECIPE"),
-]
-Sources = Annotated[
-    str, flag("The domains that are trained on. One training then serves every target.", "D1,D2")
-]
-ValDomains = Annotated[str, flag("Domains that only --select val-domain reads.", "D1,D2")]
-Split = Annotated[
-    str | None, flag("leave-one-out, or fixed to take the roles from a manifest with WILDS's splits.", "MODE")
-]
-Classes = Annotated[
-    str, flag("Keep only these classes: names, a file of names, or fedbn for DomainNet.", "A,B|FILE")
-]
 
-OnlyDatasets = Annotated[str, flag("Only these data sets.", "NAMES")]
-OnlyMethods = Annotated[str, flag("Only these recipes.", "R1,R2")]
-OnlyTargets = Annotated[str, flag("Only these targets.", "D1,D2")]
-OnlySeeds = Annotated[str, flag("Only these seeds.", "0,1,2")]
+OnlyDatasets = Annotated[list[str] | None, flag("Only these data sets.", "NAMES")]
+OnlyMethods = Annotated[list[str] | None, flag("Only these recipes.", "R1,R2")]
+OnlyTargets = Annotated[list[str] | None, flag("Only these targets.", "D1,D2")]
+OnlySeeds = Annotated[list[str] | None, flag("Only these seeds.", "0,1,2")]
 Where = Annotated[
     list[str] | None,
     flag("Only runs with this setting, preset or code. Repeat a key for either value.", "KEY=VALUE"),

@@ -47,7 +47,7 @@ def list_parts(plugin: flags.Plugins = None, traceback: flags.Traceback = False)
                 "Own defaults": " ".join(
                     f"{k}={as_text(v)}" for k, v in getattr(part, "default_settings", {}).items()
                 ),
-                "Search space": " ".join(part.search_space),
+                "Search space": "" if kind == "stage" else " ".join(part.search_space),
                 "Shares": part.shares or "nothing beyond weights",
                 "Source": part.citation,
             }

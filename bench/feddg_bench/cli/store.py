@@ -8,7 +8,7 @@ import typer
 
 from feddg_bench.cli import flags
 from feddg_bench.cli.flags import flag
-from feddg_bench.config.request import KEEP_MODELS, RESULTS
+from feddg_bench.config.study import KEEP_MODELS, RESULTS
 from feddg_bench.errors import InputError, unknown
 
 app = typer.Typer(help="Merge, prune and verify stores of runs.", no_args_is_help=True, rich_markup_mode=None)

@@ -10,25 +10,34 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from feddg_bench.cli import flags
-from feddg_bench.cli.flags import flag
-from feddg_bench.config.request import REPORTS, RESULTS, assignments, names, seed_list
+from feddg_bench.cli.flags import added_up, flag
+from feddg_bench.config.layers import normal_key
+from feddg_bench.config.request import assignments, names, seed_list
+from feddg_bench.config.study import REPORTS, RESULTS
 from feddg_bench.errors import InputError, unknown
 
 if TYPE_CHECKING:
-    from feddg_bench.analysis.queries import Filter
+    from feddg_bench.results.filters import Filter
 
 log = logging.getLogger(__name__)
 
+Typed = list[str] | None
 
-def _filter(dataset: str, methods: str, targets: str, seeds: str, where: list[str] | None) -> "Filter":
-    from feddg_bench.analysis.queries import Filter
-    from feddg_bench.config.layers import normal_key
+
+def _filter(dataset: Typed, methods: Typed, targets: Typed, seeds: Typed, where: Typed) -> "Filter":
+    from feddg_bench.results.filters import Filter
 
     conditions = defaultdict(list)
     for text in where or []:
-        ((name, value),) = assignments([text], "--where").items()
-        conditions[normal_key(name)].append(value)
-    return Filter(names(dataset), methods, names(targets), seed_list(seeds) if seeds else [], conditions)
+        for name, value in assignments([text], "--where").items():
+            conditions[normal_key(name)].append(value)
+    return Filter(
+        names(added_up(dataset)),
+        added_up(methods),
+        names(added_up(targets)),
+        seed_list(added_up(seeds)) if added_up(seeds) else [],
+        conditions,
+    )
 
 
 def report(
@@ -52,7 +61,10 @@ def report(
         bool, flag("Also show unfinished runs' rounds so far, apart from the results.", None, "--partial")
     ] = False,
     out: Annotated[Path | None, flag("Also write every format, and the plots, here.", "DIR")] = None,
-    baseline: flags.Baseline = None,
+    baseline: Annotated[
+        str | None,
+        flag("Compare every recipe with this one, in place of each weighting with its controls.", "RECIPE"),
+    ] = None,
     suite: Annotated[
         str | None,
         flag(
@@ -60,20 +72,22 @@ def report(
             "NAME",
         ),
     ] = None,
-    dataset: flags.OnlyDatasets = "",
-    methods: flags.OnlyMethods = "",
-    targets: flags.OnlyTargets = "",
-    seeds: flags.OnlySeeds = "",
+    dataset: flags.OnlyDatasets = None,
+    methods: flags.OnlyMethods = None,
+    targets: flags.OnlyTargets = None,
+    seeds: flags.OnlySeeds = None,
     where: flags.Where = None,
     traceback: flags.Traceback = False,
 ) -> None:
     """Print tables from stored runs. Nothing is trained."""
-    from feddg_bench.analysis.metrics import metric_named
-    from feddg_bench.analysis.queries import stored_groups
-    from feddg_bench.reporting.files import history_csv, trials_csv
+    from feddg_bench.reporting.files import frame_csv, history_csv
     from feddg_bench.reporting.report import FORMATS, Report
-    from feddg_bench.reporting.suites import as_blocks, load_suites, on_datasets, rule_for
-    from feddg_bench.reporting.suites.matching import complete_suites
+    from feddg_bench.reporting.suites.files import load_suites
+    from feddg_bench.reporting.suites.panels import complete_suites
+    from feddg_bench.results.frames import trials_frame
+    from feddg_bench.results.loading import load
+    from feddg_bench.results.metrics import metric_named
+    from feddg_bench.results.selection import SOURCE_VAL, rule_named
 
     gc.set_threshold(100_000)  # Records hold no cycles, and a large store has millions of objects.
     format = format.lower()
@@ -88,24 +102,18 @@ def report(
             "CSV holds the runs and no tables, so --suite, --baseline and --per-class have no effect"
             " without --out."
         )
-    suites, chosen = load_suites(suite) if suite else [], _filter(dataset, methods, targets, seeds, where)
-    groups = stored_groups(
-        results or [RESULTS], chosen, rule_for(select, suites), metric_named(metric) if metric else None
-    )
-    for each in suites:
-        try:
-            as_blocks(each).check_datasets(group.data.name for group in groups)
-        except InputError as error:  # Its runs may be in another store, or filtered out.
-            log.warning(f"{error} That recipe is not used.")
-    shown = on_datasets(suites, chosen.datasets) or complete_suites(groups)
-    made = Report(groups, baseline, shown, partial, per_class=per_class, methods=methods)
+    chosen = _filter(dataset, methods, targets, seeds, where)
+    suites = load_suites(suite, chosen.datasets) if suite else []
+    rule = rule_named(select or (suites and suites[0].select) or SOURCE_VAL.name)
+    found = load(results or [RESULTS], None, chosen, rule, metric_named(metric) if metric else None)
+    made = Report(found, baseline, suites or complete_suites(found), partial, per_class)
     if history:
-        sys.stdout.writelines(history_csv(groups, partial))
+        sys.stdout.writelines(history_csv(found, partial))
     elif trials:
-        print(trials_csv(groups), end="")
+        print(frame_csv(trials_frame(found)), end="")
     else:
         print(made.printed(format, colour=sys.stdout.isatty()), end="")
-    if partial and not any(group.unfinished for group in groups):
+    if partial and not any(table.unfinished for table in found.tables):
         log.info("No chosen run has begun and is unfinished.")
     if out:
         made.write(out)
@@ -136,10 +144,10 @@ def diagnose(
         int | None, flag("The bound's d. Default: the number of trained parameters.", "N")
     ] = None,
     delta: Annotated[float, flag("The bound holds with confidence 1 - delta.", "P")] = 0.05,
-    dataset: flags.OnlyDatasets = "",
-    methods: flags.OnlyMethods = "",
-    targets: flags.OnlyTargets = "",
-    seeds: flags.OnlySeeds = "",
+    dataset: flags.OnlyDatasets = None,
+    methods: flags.OnlyMethods = None,
+    targets: flags.OnlyTargets = None,
+    seeds: flags.OnlySeeds = None,
     where: flags.Where = None,
     data: Annotated[Path | None, flag("Where the data is now, if it has moved.", "PATH")] = None,
     plugin: flags.Plugins = None,
@@ -150,19 +158,22 @@ def diagnose(
     """Estimate the terms of GA's generalization bound for stored runs."""
     if not 0 < delta < 1 or (vc_dim is not None and vc_dim < 1):
         raise InputError("--delta must lie between 0 and 1, and --vc-dim must be at least 1.")
-    from feddg_bench.analysis.queries import stored_groups
-    from feddg_bench.analysis.selection import SOURCE_VAL
+    from feddg_bench.reporting.diagnosis import diagnosis, finished_trainings
+    from feddg_bench.results.loading import load
 
-    groups = stored_groups(results or [RESULTS], _filter(dataset, methods, targets, seeds, where), SOURCE_VAL)
+    trainings = finished_trainings(
+        load(results or [RESULTS], None, _filter(dataset, methods, targets, seeds, where))
+    )
     from feddg_bench.engine.diagnose import measure_terms
-    from feddg_bench.reporting.diagnosis import diagnosis
-    from feddg_bench.reporting.files import report_files, tables_text
+    from feddg_bench.reporting.files import drawn, report_files, tables_text
+    from feddg_bench.reporting.page import as_page
     from feddg_bench.system.outputs import write_outputs
 
-    terms = measure_terms(groups, data=data, plugins=plugin or [], cache=cache, device=device)
-    tables, plots = diagnosis(groups, terms, vc_dim, delta)
+    terms = measure_terms(trainings, data=data, plugins=plugin or [], cache=cache, device=device)
+    tables, plots = diagnosis(trainings, terms, vc_dim, delta)
     print(tables_text(tables, "text"), end="")
-    write_outputs(out, report_files("diagnosis", tables, plots))
+    pictures = drawn(plots, out)
+    write_outputs(out, report_files("diagnosis", tables, pictures, as_page(tables, pictures)))
     log.info(f"LaTeX, plots and diagnosis.html are in {out}.")
 
 
@@ -173,27 +184,25 @@ def export(
         str, flag("A run's id, as `bench status` shows it. The filters below can name a run too.", "ID")
     ] = "",
     select: Annotated[str, flag("Which model: source-val, val-domain or last.", "RULE")] = "source-val",
-    dataset: flags.OnlyDatasets = "",
-    methods: flags.OnlyMethods = "",
-    targets: flags.OnlyTargets = "",
-    seeds: flags.OnlySeeds = "",
+    dataset: flags.OnlyDatasets = None,
+    methods: flags.OnlyMethods = None,
+    targets: flags.OnlyTargets = None,
+    seeds: flags.OnlySeeds = None,
     where: flags.Where = None,
     cache: flags.Cache = None,
     traceback: flags.Traceback = False,
 ) -> None:
     """Write one run's selected model, with its class names and preprocessing."""
-    from feddg_bench.analysis.queries import stored_entries
+    from feddg_bench.results.loading import one_finished_run
+    from feddg_bench.results.selection import rule_named
 
-    found = stored_entries(results or [RESULTS], _filter(dataset, methods, targets, seeds, where))
-    # Of a run that several stores hold, the first finished copy counts.
-    entries = {
-        (e.folder.id, e.recipe.key.stage): e
-        for e in reversed(found)
-        if e.folder.id.startswith(run) and e.summary
-    }
-    from feddg_bench.analysis.selection import rule_named
+    rule = rule_named(select)
+    folder = one_finished_run(results or [RESULTS], _filter(dataset, methods, targets, seeds, where), run)
+    if not ((record := folder.record()) and rule.kept and (kept := rule.kept(record))):
+        raise InputError(f"This run keeps no model under --select {rule.name}.")
     from feddg_bench.models.export import export_model
 
-    record = export_model(list(entries.values()), out, cache, rule_named(select))
+    record = record.model_copy(update={"selected": kept})
+    export_model(folder, record, out, cache)
     model, target = record.selected, record.spec.target if record.spec.shared_targets else "the target"
     print(f"{out}: {record.spec}, round {model.round}, {model.accuracy:.2f}% on {target}")
