@@ -6,7 +6,6 @@ Times are the process's own CPU seconds. The features are computed first if the 
 """
 
 import argparse
-import dataclasses
 import statistics
 import subprocess
 import sys
@@ -18,11 +17,11 @@ import open_clip
 import torch
 import torch.nn.functional as F
 
-from feddg_bench.config.request import Request, Resources
+from feddg_bench.config.study import Resources, Study
 from feddg_bench.engine.devices import configured
 from feddg_bench.engine.execute import execute
 from feddg_bench.engine.run import Run
-from feddg_bench.sweeps.plan import plan
+from feddg_bench.study.plan import plan
 from feddg_methods.algorithms.fedclip import Gate
 
 CPU = torch.device("cpu")
@@ -65,9 +64,9 @@ def bare_loop(clients, texts, settings) -> int:
     return steps
 
 
-def fedclip(request: Request) -> None:
-    request = dataclasses.replace(request, seeds=[0, 1, 2], settings={"local_epochs": 1, "rounds": 5})
-    jobs = plan(request, Resources(device="cpu")).jobs
+def fedclip(study: Study) -> None:
+    study = study.replace(seeds=[0, 1, 2], settings={"local_epochs": 1, "rounds": 5})
+    jobs = plan(study, Resources(device="cpu")).jobs
     run, ratios = Run(jobs[0], CPU), []
     clients = [
         (next(run.table.load([each.train])).features, run.table.labels[each.train]) for each in run.shards
@@ -84,19 +83,19 @@ def fedclip(request: Request) -> None:
     print(f"The median is {statistics.median(ratios):.2f} times as long.")
 
 
-def towers(request: Request) -> None:
+def towers(study: Study) -> None:
     """Count the towers that a whole command loads, planning included."""
     for recipe in ("zero-shot", "fedclip"):
-        plan(dataclasses.replace(request, recipes=[recipe]), Resources(device="cpu"))  # Stores its texts.
-        arguments = [recipe, request.results, request.data or "", request.cache or ""]
+        plan(study.replace(methods=[recipe]), Resources(device="cpu"))  # Stores its texts.
+        arguments = [recipe, study.results, study.data or "", study.cache or ""]
         loaded, peak = subprocess.check_output([sys.executable, "-c", COMMAND, *arguments], text=True).split()
         print(
             f"A command for {recipe} loads {loaded} tower(s), and peaks at {int(peak) * 1024 / 1e9:.2f} GB."
         )
 
 
-def promptfl(request: Request) -> None:
-    run = Run(plan(dataclasses.replace(request, recipes=["promptfl"]), Resources(device="cpu")).jobs[0], CPU)
+def promptfl(study: Study) -> None:
+    run = Run(plan(study.replace(methods=["promptfl"]), Resources(device="cpu")).jobs[0], CPU)
     model, indices = run.task.replica.network, run.shards[0].train[:32]
     images, labels = next(run.table.load([indices])), run.table.labels[indices]
     theirs = open_clip.create_model(run.spec.settings.backbone.replace("clip:", "hf-hub:", 1)).eval()
@@ -132,9 +131,11 @@ def main() -> None:
     torch.set_num_threads(1)
     with tempfile.TemporaryDirectory() as scratch:
         where = {"data": given.data, "cache": given.cache, "results": Path(scratch)}
-        request = Request(["fedclip"], "pacs", preset="clip", targets=["sketch"], seeds=[0], **where)
+        study = Study(
+            methods="fedclip", datasets=["pacs"], preset="clip", targets=["sketch"], seeds=[0], **where
+        )
         for measure in (fedclip, towers, promptfl):
-            measure(request)
+            measure(study)
 
 
 if __name__ == "__main__":

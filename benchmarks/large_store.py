@@ -11,6 +11,7 @@ import hashlib
 import json
 import os
 import random
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -23,6 +24,7 @@ from feddg_bench.system.files import canonical_json
 REFERENCE = Path(__file__).parent.parent / "results/reference"
 METHODS, ROUNDS = 15, 40
 COMMANDS = {
+    "`bench report`, with no index yet": [],
     "`bench report`": [],
     "The same, filtered down to 4 runs": ["--methods", "method1", "--seeds", "0"],
     "`bench report --out`": ["--out", "out"],
@@ -83,6 +85,13 @@ def measure(folder: Path, arguments: list[str], release: Path | None = None) -> 
     return usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024
 
 
+def measure_all(folder: Path, release: Path | None) -> dict[str, tuple[float, float]]:
+    """Time each command, from a store with no index. Releases don't share one."""
+    (folder / "store" / INDEX_FILE).unlink(missing_ok=True)
+    shutil.rmtree(folder / "out", ignore_errors=True)
+    return {name: measure(folder, arguments, release) for name, arguments in COMMANDS.items()}
+
+
 def print_line(name: str, ours: tuple[float, float], theirs: tuple[float, float] | None) -> None:
     cells = [f"{seconds:.1f} s, {megabytes:,.0f} MB" for seconds, megabytes in filter(None, (ours, theirs))]
     print(f"| {name} | {' | '.join(cells)} |", flush=True)
@@ -94,13 +103,11 @@ if __name__ == "__main__":
     parser.add_argument("--release", type=Path)
     parser.add_argument("--records", type=int, default=12_000)
     given = parser.parse_args()
-    releases = ["This release", *["That one"] * bool(given.release)]
+    releases = ["This release", "That one"] if given.release else ["This release"]
     print(f"| At {given.records:,} records | {' | '.join(releases)} |\n|---|{'--:|' * len(releases)}")
     with tempfile.TemporaryDirectory(dir=given.scratch) as scratch:
         folder = Path(scratch)
         generate(folder / "store", given.records)
-        for name, arguments in COMMANDS.items():
-            theirs = measure(folder, arguments, given.release) if given.release else None
-            if not (folder / "store" / INDEX_FILE).exists():
-                print_line(f"{name}, with no index yet", measure(folder, arguments), theirs)
-            print_line(name, measure(folder, arguments), theirs)
+        ours, theirs = measure_all(folder, None), measure_all(folder, given.release) if given.release else {}
+        for name in ours:
+            print_line(name, ours[name], theirs.get(name))

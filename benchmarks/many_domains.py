@@ -9,8 +9,8 @@ from pathlib import Path
 
 import numpy as np
 
-from feddg_bench.config.request import Request, Resources
-from feddg_bench.sweeps.plan import plan
+from feddg_bench.config.study import Resources, Study
+from feddg_bench.study.plan import plan
 
 CLASSES = 182
 # The cameras and images of each of WILDS's splits.
@@ -48,9 +48,15 @@ def main(scratch: Path) -> None:
         generate(data)
     for case, settings in CASES.items():
         settings = settings | {"image_size": 8}
-        request = Request("fedavg,ga", str(data), preset="demo", settings=settings, cache=scratch / "cache")
+        study = Study(
+            methods="fedavg,ga",
+            datasets=[str(data)],
+            preset="demo",
+            settings=settings,
+            cache=scratch / "cache",
+        )
         started = time.process_time()
-        jobs = plan(request, Resources(device="cpu")).jobs
+        jobs = plan(study, Resources(device="cpu")).jobs
         print(f"Planning {len(jobs):,} trainings, {case}: {time.process_time() - started:.1f} CPU seconds.")
 
 

@@ -6,7 +6,6 @@ It needs an otherwise idle machine. The features are computed first if the cache
 """
 
 import argparse
-import dataclasses
 import statistics
 import subprocess
 import sys
@@ -18,14 +17,14 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from feddg_bench.config.request import Request, Resources
+from feddg_bench.config.study import Resources, Study
 from feddg_bench.engine.devices import configured
 from feddg_bench.engine.execute import execute
 from feddg_bench.engine.rates import measure_rates
 from feddg_bench.engine.run import Run
 from feddg_bench.models.adapters import Adapter
-from feddg_bench.sweeps.plan import plan
-from feddg_bench.sweeps.workload import workload
+from feddg_bench.study.plan import plan
+from feddg_bench.study.workload import workload
 from feddg_bench.system.files import size_of
 
 CPU = torch.device("cpu")
@@ -35,7 +34,7 @@ WORKER = (
 )
 SWEEP = """
 import sys, feddg_bench
-from feddg_bench.sweeps.progress import Monitor
+from feddg_bench.launch.progress import Monitor
 seconds, finished = [], Monitor.finished
 Monitor.finished = lambda monitor, outcome: seconds.append(outcome.seconds) or finished(monitor, outcome)
 seeds, results, data = sys.argv[1:]
@@ -75,10 +74,8 @@ def timed(function, *arguments, **options):
     return time.perf_counter() - started, result
 
 
-def one_run(request: Request) -> None:
-    warm_up, alone, *jobs = plan(
-        dataclasses.replace(request, seeds=list(range(7))), Resources(device="cpu")
-    ).jobs
+def one_run(study: Study) -> None:
+    warm_up, alone, *jobs = plan(study.replace(seeds=list(range(7))), Resources(device="cpu")).jobs
     execute(warm_up)
     run, settings = Run(warm_up, CPU), warm_up.spec.settings
     clients = [
@@ -122,7 +119,16 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, default=25, help="of the sweep, for each of the four targets")
     given = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        one_run(Request(["fedavg"], "pacs", given.data, "probe", ["sketch"], results=Path(scratch, "one")))
+        one_run(
+            Study(
+                methods="fedavg",
+                datasets=["pacs"],
+                data=given.data,
+                preset="probe",
+                targets=["sketch"],
+                results=Path(scratch, "one"),
+            )
+        )
         if given.seeds:
             sweep(given.data, Path(scratch, "sweep"), given.seeds)
 

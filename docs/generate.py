@@ -1,7 +1,6 @@
 """Write the manual's two reference pages from the code: `make docs`."""
 
 import ast
-import dataclasses
 import inspect
 import re
 import textwrap
@@ -14,7 +13,7 @@ import typer
 
 import feddg_bench
 from feddg_bench.cli.main import app
-from feddg_bench.cli.train import SweepFlags
+from feddg_bench.config.study import Resources, Study, flags_of
 from feddg_bench.hooks.parts import Part
 from feddg_bench.hooks.views import LocalData
 from feddg_bench.models.export import Classifier
@@ -25,12 +24,12 @@ COMMANDS = """# Commands
 
 This page has the text of every `--help`. A flag with … may be repeated. `python -m feddg_bench` is the same
 as `bench`, and `bench --version` prints the version. Every command takes `--traceback`, which shows where an
-error was raised. [Running](running.md#settings) lists the settings that `--set` takes."""
+error was raised. [Settings](settings.md) lists the settings that `--set` takes."""
 
 API = """# Python API
 
 Import these names from `feddg_bench`. Three are not exported: your parts inherit from `Part`, and you are
-handed `LocalData` and `Classifier`. [Your own method](plugins.md) shows the hooks at work, and
+handed `LocalData` and `Classifier`. [Extending](extending.md) shows the hooks at work, and
 [Running](running.md#from-python) has a first script.
 
 | Type | Meaning |
@@ -38,7 +37,7 @@ handed `LocalData` and `Classifier`. [Your own method](plugins.md) shows the hoo
 | `Tensors` | `dict[str, Tensor]`, the form of everything that is sent, merged or stored |
 | `AnyPath` | A string or a path |
 | `Names` | Strings, or one string with commas |
-| `Settings` | Has each [setting](running.md#settings) as an attribute, and `learning_rate(round)` |"""
+| `Settings` | Has each [setting](settings.md) as an attribute, and `learning_rate(round)` |"""
 
 SECTIONS = {
     "Training and reading results": "run tune report load_model Classifier InputError RunError",
@@ -100,7 +99,7 @@ def flag_table(parameters: Iterable[Any]) -> str:
 
 def commands_page() -> Iterator[str]:
     commands = dict(leaves(typer.main.get_command(app), "bench"))
-    sweep = {field.name for field in dataclasses.fields(SweepFlags)}
+    sweep = {*flags_of(Study), *flags_of(Resources), "dataset", "reports", "dry_run"}
     yield COMMANDS
     yield table(
         ["Command", "Purpose"], ([contents([name]), one_line(c.help)] for name, c in commands.items())
@@ -108,7 +107,9 @@ def commands_page() -> Iterator[str]:
     for name, command in commands.items():
         trains = sweep <= {parameter.name for parameter in command.params}
         yield f"## {name}"
-        yield one_line(command.help) + " It also takes the [training flags](#training-flags)." * trains
+        yield one_line(command.help) + (
+            " It also takes the [training flags](#training-flags)." if trains else ""
+        )
         yield flag_table(p for p in command.params if not (trains and p.name in sweep))
     yield "## Training flags"
     yield flag_table(p for p in commands["bench run"].params if p.name in sweep)

@@ -9,9 +9,9 @@ from pathlib import Path
 import pandas as pd
 
 import feddg_bench
-from feddg_bench.analysis.statistics import paired_gain
 from feddg_bench.engine.devices import choose_device, choose_precision
 from feddg_bench.reporting.tables.standard import interval_text
+from feddg_bench.results.statistics import paired_gain
 
 SHORT = {"image_size": 64, "batch_size": 16, "rounds": 5, "local_steps": 10}
 # Each differs from the one before in one thing.

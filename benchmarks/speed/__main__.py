@@ -25,7 +25,7 @@ import torch
 
 from feddg_bench.data.sources import list_images
 from feddg_bench.engine.devices import choose_precision
-from feddg_bench.sweeps.launchers.ray import kept_local
+from feddg_bench.launch.ray import kept_local
 from feddg_bench.system import allocation
 
 HERE = Path(__file__).absolute().parent
