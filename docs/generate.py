@@ -41,7 +41,7 @@ handed `LocalData` and `Classifier`. [Extending](extending.md) shows the hooks a
 
 SECTIONS = {
     "Training and reading results": "run tune report load_model Classifier InputError RunError",
-    "Parts": "Part Method Auxiliary Weighting Stage Search check_conformance",
+    "Parts": "Part Method Auxiliary Weighting Stage Backbone Search check_conformance",
     "What a hook is handed": (
         "Network Batch Client LocalData Server Update Federation Setup TextEncoder Score"
     ),

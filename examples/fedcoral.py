@@ -1,12 +1,13 @@
 """Deep CORAL (Sun and Saenko, 2016) across clients: match feature covariances to their mean.
 
-bench run --plugin examples/fedcoral.py --methods fedavg,fedcoral,fedcoral+ga+tent
+bench run --plugin examples/fedcoral.py --methods fedavg,fedcoral,fedsr+fedcoral+ga+tent
 """
 
 from dataclasses import dataclass
 
 import torch
 import torch.nn.functional as F
+from torch import Tensor
 
 from feddg_bench import Batch, Client, Method, Network, Server, Tensors, average
 
@@ -28,7 +29,5 @@ class FedCORAL(Method):
     def broadcast(self, server: Server, surveys: list[Tensors]) -> Tensors:
         return average(surveys, [1] * len(surveys))
 
-    def loss(self, model: Network, batch: Batch, client: Client) -> torch.Tensor:
-        features = model.features(batch.images)
-        mismatch = F.mse_loss(features.T.cov(), client.broadcast["covariance"])
-        return F.cross_entropy(model.head(features), batch.labels) + self.strength * mismatch
+    def penalty_on_features(self, model: Network, features: Tensor, batch: Batch, client: Client) -> Tensor:
+        return self.strength * F.mse_loss(features.T.cov(), client.broadcast["covariance"])

@@ -26,6 +26,8 @@ ENVIRONMENT = Environment(versions={}, device="cpu", threads=1, precision="fp32"
 
 
 def part(label):
+    if label == "fedasam-swa":
+        return PartSpec.of_stack([part("fedasam"), part("swa")])
     name, *given = label.split(":")
     settings = {"variant": "paper", "step": 0.05} if name == "ga" else {}
     settings |= dict(each.split("=") for each in given)

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from feddg_bench.errors import InputError, RunError
     from feddg_bench.hooks.network import Network
     from feddg_bench.hooks.observer import Observer, RunInfo
-    from feddg_bench.hooks.parts import Auxiliary, Method, Stage, Weighting
+    from feddg_bench.hooks.parts import Auxiliary, Backbone, Method, Stage, Weighting
     from feddg_bench.hooks.search import Search
     from feddg_bench.hooks.tensors import Tensors, average
     from feddg_bench.hooks.views import Batch, Client, Federation, Score, Server, Setup, TextEncoder, Update
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Auxiliary",
+    "Backbone",
     "Batch",
     "Client",
     "Federation",
@@ -54,7 +55,7 @@ _HOMES = {
     "errors": ("InputError", "RunError"),
     "hooks.network": ("Network",),
     "hooks.observer": ("Observer", "RunInfo"),
-    "hooks.parts": ("Auxiliary", "Method", "Stage", "Weighting"),
+    "hooks.parts": ("Auxiliary", "Backbone", "Method", "Stage", "Weighting"),
     "hooks.search": ("Search",),
     "hooks.tensors": ("Tensors", "average"),
     "hooks.views": ("Batch", "Client", "Federation", "Score", "Server", "Setup", "TextEncoder", "Update"),

@@ -23,7 +23,7 @@ from helpers import flags, report_file, train
         ("--methods fedprox:mu=-1", "greater than or equal to 0"),
         ("--methods fedprox:mu=inf", "must be finite"),
         ("--methods ga:variant=relased", "Did you mean 'released'"),
-        ("--methods fedsr+fedprox", "two methods"),
+        ("--methods ga+uniform", "two weightings"),
         ("--methods ga+arfl", "two weightings"),
         ("--methods fedsr+", "empty part"),
         ("--methods fedsr:l2=0,cmi=0", "a setting with no part"),

@@ -20,7 +20,7 @@ def test_precedence_is_preset_file_flags_recipe():
         "lr = 0.3\nrounds = 7\nlocal_steps = 4\n[fedsr]\nl2 = 0.5\ncmi = 0.5\nsamples = 5\n"
     )
     layers = load_layers("demo", Path("my.toml"), {"lr": "0.4", "fedsr.cmi": "0.6", "fedsr.samples": "6"})
-    settings, method = layers.settings(), resolve("fedsr:samples=7", layers, Registry()).method
+    settings, method = layers.settings(), resolve("fedsr:samples=7", layers, Registry()).methods[0]
     assert (
         settings.batch_size,
         settings.rounds,
@@ -75,7 +75,8 @@ def test_the_paper_preset_is_the_papers_protocol():
     ("text", "labels"),
     [
         ("tent+ga", ["fedavg", "ga", "tent"]),
-        ("SWA + FedASAM", ["fedasam-swa", "size"]),
+        ("SWA + FedASAM", ["fedasam", "swa", "size"]),
+        ("FedASAM_SWA:start=0.5:rho=1", ["fedasam:rho=1.0", "swa:start=0.5", "size"]),
         ("fedprox:mu=1e+1+ga:variant=Released:step=0.2", ["fedprox:mu=10.0", "ga:variant=released"]),
         ("fedprox:mu=0.10", ["fedprox", "size"]),
     ],
@@ -96,7 +97,7 @@ def test_case_spaces_and_order_do_not_matter(mu, order, case, gap):
     for mark in ":=":
         typed = typed.replace(mark, f"{gap}{mark}{gap}")
     recipe = resolve(gap + typed + gap, DEMO, Registry())
-    assert (recipe.method.part.mu, recipe.weighting.part.variant, recipe.stage.name) == (
+    assert (recipe.method.mu, recipe.weighting.part.variant, recipe.stage.name) == (
         mu,
         "released",
         "tent",

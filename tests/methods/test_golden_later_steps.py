@@ -99,11 +99,11 @@ def test_fedadgs_game(case, monkeypatch):
     model.discriminator.projection.copy_(tensor(case["projection"]))
     further = {name: sgd(model.get_submodule(name)) for name in ("generator", "discriminator")}
     client = SimpleNamespace(
-        optimizer=sgd(model.linear, model.head), further_optimizers=further, log=lambda *_: None
+        optimizer=sgd(model.linear, model.head), further_optimizers=further, memory={fedadg._PLAYING: 1}
     )
     monkeypatch.setattr(torch, "rand", lambda *_, **__: tensor(next(noise)))
     for batch in batches(case):
-        fedadg.FedADG().play(model, batch, client)
+        fedadg.descend(client.optimizer, fedadg.FedADG().loss(model, batch, client))
     check("fedadg", model.state_dict(), case["expected"])
 
 

@@ -50,8 +50,9 @@ def test_fedadgs_three_losses(rig, monkeypatch):
     losses = []
     monkeypatch.setattr(fedadg, "smoothed_cross_entropy", lambda *_: 1)
     monkeypatch.setattr(fedadg, "descend", lambda _, loss: losses.append(float(loss)))
-    method.play(model, batch, client)
-    assert losses == pytest.approx([0.13, 0.9235, 0.64])
+    client.memory[fedadg._PLAYING] = torch.empty(0)
+    assert method.loss(model, batch, client) == pytest.approx(0.9235)
+    assert losses == pytest.approx([0.13, 0.64])
 
 
 def test_smoothing_is_shared_among_the_other_classes():
@@ -71,8 +72,8 @@ def test_each_of_fedadgs_steps_changes_its_own_network(rig, monkeypatch):
 
     monkeypatch.setattr(fedadg, "descend", watched)
     method.client_train(model, client)
-    # The first 3 of the 10 steps are plain ones.
-    assert changed == 7 * [{"discriminator"}, {"backbone", "head"}, {"generator"}]
+    classifier = {"backbone", "head"}
+    assert changed == 3 * [classifier] + 7 * [{"discriminator"}, {"generator"}, classifier]
 
 
 def test_fedadg_without_its_game_is_fedavg_and_sends_only_the_generator(tiny):

@@ -16,7 +16,7 @@ from feddg_methods.stages.tent import Tent
 from helpers import ROOT
 
 BENCHMARK = runpy.run_path(str(ROOT / "benchmarks/operations.py"))
-TWO_PASSES = ("fedsam", "fedasam", "fedasam-swa", "harmofl", "elcfs")
+TWO_PASSES = ("fedsam", "fedasam", "harmofl", "elcfs")
 VARIANTS = ("rsc:variant=ga:spatial_prob=1", "rsc:spatial_prob=0", "harmofl:band=full", "ccst:style=single")
 
 

@@ -1,10 +1,9 @@
 """Watching a real run through the hooks of its method."""
 
-import re
-from importlib.metadata import entry_points
-
 import pytest
 
+from feddg_bench.config.registry import Registry, kind_of
+from feddg_bench.hooks.stack import Stack
 from feddg_methods.algorithms import mixstyle
 
 
@@ -13,7 +12,10 @@ class Caught(BaseException):
 
 
 def method_class(recipe):
-    return entry_points(group="feddg_bench.parts")[re.match(r"[\w-]+", recipe)[0]].load()
+    """The class of the method that the engine is given."""
+    registry = Registry()
+    methods = [part for part in map(registry.find, registry.parse(recipe)) if kind_of(part) == "method"]
+    return Stack if len(methods) > 1 else methods[0]
 
 
 def wrap(patch, cls, hook, wrapper):

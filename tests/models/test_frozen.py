@@ -68,7 +68,7 @@ def test_the_adapter_starts_as_the_identity(tiny):
 
 
 def test_freeze_takes_parameters_and_patterns(tiny):
-    model = network(tiny, VIT | {"freeze": "cls_token,pos_embed,patch_embed,blocks.[0-4],*.attn.proj.bias"})
+    model = network(tiny, VIT | {"freeze": "cls_token,pos_embed,patch_embed,*.attn.proj.bias,blocks.[0-4]"})
     trained = {name.removeprefix("backbone.") for name in model.trainable()}
     assert {name.split(".")[0] for name in trained} == {"blocks", "norm", "head"}
     assert {name.split(".")[1] for name in trained if "blocks" in name} == {"5"}

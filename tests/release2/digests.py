@@ -30,10 +30,11 @@ def arithmetic():
 
 def outcomes(name, scratch):
     """What a part gives, alone and with GA, with all clients in each round and with half of them."""
-    part, found = Registry().find(name), {}
+    parts, found = [Registry().find(each) for each in Registry().parse(name)], {}
+    part = parts[0]
     takes_ga = kind_of(part) != "weighting" and getattr(part, "trains", True)
     recipes = [name, f"{name}+ga"] if takes_ga and not getattr(part, "centralized", None) else [name]
-    settings = tiny_settings([part]) | {"augmentation": "paper"}
+    settings = tiny_settings(parts) | {"augmentation": "paper"}
     options = {"targets": "neon", "seeds": 0, "jobs": 1, "device": "cpu", "results": scratch / "results"}
     if getattr(part, "needs_text", False):
         settings |= Sandbox(scratch).clip_settings()

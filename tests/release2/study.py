@@ -21,6 +21,8 @@ EXPORT = [
     "--cache=cache",
     "--out=exported.safetensors",
 ]
+SWA = ["--methods=fedasam-swa:start=0.25", "--dataset=data", *FLAGS[:-2], "--cache=cache"]
+"""FedASAM*, which was one part."""
 
 
 def draw_data():
@@ -41,3 +43,8 @@ if __name__ == "__main__":
         Path(f"{name}.csv").write_bytes(bench("report", "--results=finished", flag))
     for command in (REPORT, CHECK, EXPORT):
         bench(*command)
+    bench("tune", *SWA, "--trials=2", "--results=swa")
+    bench("run", *SWA, "--results=swa-unfinished", "--until-round=3")
+    bench("run", *SWA, "--results=swa-finished")
+    bench("export", "--results=swa-finished", "--cache=cache", "--out=swa.safetensors")
+    Path("swa-trials.csv").write_bytes(bench("report", "--results=swa", "--trials"))

@@ -112,3 +112,25 @@ def test_the_upgrade_steps_find_its_run_on_data_with_a_copy(study, bench, played
     assert not played
     bench(*STUDY["WITH_A_COPY"], "--set=precision=auto")
     assert played
+
+
+@pytest.mark.parametrize("recipe", ["fedasam-swa:start=0.25", "swa:start=0.25+fedasam"])
+def test_fedasam_with_swa_is_a_stack_that_finds_its_runs(study, bench, played, no_plots, recipe):
+    printed = bench("run", f"--methods={recipe}", *STUDY["SWA"][1:], "--results=swa-finished").out
+    assert not played and "fedasam+swa:start=0.25" in printed
+
+
+def test_its_half_averaged_model_goes_on(study, bench, played, no_plots):
+    bench("run", *STUDY["SWA"], "--results=swa-unfinished")
+    assert played == [3]
+    bench("export", "--results=swa-unfinished", "--cache=cache", "--out=resumed.safetensors")
+    images = torch.rand(2, 3, 8, 8)
+    resumed, unbroken = (feddg_bench.load_model(f"{name}.safetensors") for name in ("resumed", "swa"))
+    torch.testing.assert_close(resumed(images), unbroken(images), atol=1e-4, rtol=1e-4)
+
+
+def test_its_search_over_fedasam_with_swa_keeps_its_trials(study, bench):
+    before = list(csv.DictReader(io.StringIO(Path("swa-trials.csv").read_text())))
+    now = list(csv.DictReader(io.StringIO(bench("report", "--results=swa", "--trials").raw)))
+    for old, new in {"validation": "validation", "run": "run", "fedasam-swa.rho": "fedasam.rho"}.items():
+        assert len(before) == 2 and [row[old] for row in before] == [row[new] for row in now]

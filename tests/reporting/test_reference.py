@@ -52,7 +52,7 @@ def test_the_records_are_small_hold_no_path_and_are_of_todays_parts(name):
     specs = [folder.record().spec for folder in run_folders(Path("results", name))]
     assert specs
     for spec in specs:
-        assert all(part.version == parts[part.name].version for part in (spec.method, spec.weighting))
+        assert all(part.version == parts[part.name].version for part in spec.parts())
 
 
 def test_the_reference_records_are_of_todays_preset():

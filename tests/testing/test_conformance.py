@@ -93,7 +93,8 @@ def test_the_command_prints_each_promise_of_the_second_example(bench):
         (recipe, clients) for clients in ("full", "partial") for recipe in ("hardshift", "hardshift+ga")
     ]
     promises = Counter(re.findall(r"^  ok +(\w+)", printed, re.M))
-    assert promises == dict.fromkeys(["repeats", "resumes", "ignores", "gives", "honours", "trains"], 4)
+    alone = Counter(dict.fromkeys(["repeats", "resumes", "ignores", "gives", "honours", "trains"], 4))
+    assert promises == alone + Counter(["differs", "resumes"])  # Those two are of a stack.
     assert printed.endswith("Every check passed.\n")
 
 

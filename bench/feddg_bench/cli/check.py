@@ -16,7 +16,8 @@ from feddg_bench.errors import InputError
 
 def check(
     file: Annotated[
-        Path, typer.Argument(help="A file with your own method, weighting or stage.", metavar="FILE.py")
+        Path,
+        typer.Argument(help="A file with your own method, weighting, stage or backbone.", metavar="FILE.py"),
     ],
     set: Annotated[
         list[str] | None,
@@ -53,11 +54,18 @@ def check(
 
 def _conforms(name: str, file: Path, settings: Mapping[str, str], device: str) -> bool:
     """Print one part's verdicts as they come, and say whether all held."""
+    from feddg_bench.config.registry import Registry
     from feddg_bench.testing.conformance import verdicts
+    from feddg_bench.testing.stacks import stack_partners, stack_verdicts
 
-    held = True
-    for case, findings in groupby(verdicts(name, [file], settings, device), lambda verdict: verdict.case):
-        print(case)
-        for _, held, finding in findings:
-            print(f"  {'ok' if held else 'FAILED':8}{finding}", flush=True)
-    return held
+    for check in (verdicts, stack_verdicts):
+        for case, findings in groupby(check(name, [file], settings, device), lambda verdict: verdict.case):
+            print(case)
+            for _, held, finding in findings:
+                print(f"  {'ok' if held else 'FAILED':8}{finding}", flush=True)
+                if not held:
+                    return False
+    for other, problem in stack_partners(name, Registry([file])).items():
+        if problem:
+            print(f"{name} can't stack with {other}: {problem}")
+    return True

@@ -15,6 +15,8 @@ def list_parts(plugin: flags.Plugins = None, traceback: flags.Traceback = False)
     from feddg_bench.config.values import as_text
     from feddg_bench.data.catalog import KNOWN
     from feddg_bench.data.readers.wilds import WILDS
+    from feddg_bench.hooks.parts import Method
+    from feddg_bench.hooks.stacking import hooks_of, owns
     from feddg_bench.store.identity import CUSTOM
 
     def show(label: str, text: str) -> None:
@@ -29,8 +31,10 @@ def list_parts(plugin: flags.Plugins = None, traceback: flags.Traceback = False)
         )
 
     parts = Registry(plugin or []).parts
-    for kind in KINDS:
+    for kind in (kind for kind in KINDS if kind in map(kind_of, parts.values())):
         print(f"{kind.capitalize()}s")
+        if kind == "method":
+            print("  Methods stack, as in am+fedsr, unless two need one hook for themselves. Those have a !.")
         for name in sorted(name for name, part in parts.items() if kind_of(part) == kind):
             part = parts[name]
             summary = (part.__doc__ or "").strip().partition("\n")[0]
@@ -48,7 +52,10 @@ def list_parts(plugin: flags.Plugins = None, traceback: flags.Traceback = False)
                     f"{k}={as_text(v)}" for k, v in getattr(part, "default_settings", {}).items()
                 ),
                 "Search space": "" if kind == "stage" else " ".join(part.search_space),
-                "Shares": part.shares or "nothing beyond weights",
+                "Hooks": " ".join(f"{hook}!" if owns(part, hook) else hook for hook in hooks_of(part))
+                if issubclass(part, Method)
+                else "",
+                "Shares": "" if kind == "backbone" else part.shares or "nothing beyond weights",
                 "Source": part.citation,
             }
             for label in filter(details.get, details):

@@ -189,6 +189,7 @@ def export(
     targets: flags.OnlyTargets = None,
     seeds: flags.OnlySeeds = None,
     where: flags.Where = None,
+    plugin: flags.Plugins = None,
     cache: flags.Cache = None,
     traceback: flags.Traceback = False,
 ) -> None:
@@ -200,8 +201,10 @@ def export(
     folder = one_finished_run(results or [RESULTS], _filter(dataset, methods, targets, seeds, where), run)
     if not ((record := folder.record()) and rule.kept and (kept := rule.kept(record))):
         raise InputError(f"This run keeps no model under --select {rule.name}.")
+    from feddg_bench.config.registry import Registry
     from feddg_bench.models.export import export_model
 
+    Registry(plugin or [])  # A frozen backbone of the user's own is built again from its plugin.
     record = record.model_copy(update={"selected": kept})
     export_model(folder, record, out, cache)
     model, target = record.selected, record.spec.target if record.spec.shared_targets else "the target"

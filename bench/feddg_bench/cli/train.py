@@ -81,8 +81,8 @@ def reproduce(
     """Train and lay out a suite: the tables of the GA paper's supplement, or your own."""
     from feddg_bench.reporting.suites.files import load_suites, study_of
 
-    suites = load_suites(suite, _datasets(dataset))
     study, resources = study_and_resources(suite=suite, **options)
+    suites = load_suites(suite, _datasets(dataset), study.with_)
     _carry_out(study_of(suites, study), resources, reports, dry_run, suites)
 
 
@@ -131,6 +131,7 @@ def _on_pacs(study: Study) -> Study:
         suite=study.suite,
         datasets=["pacs"],
         vary=study.vary,
+        with_=study.with_,
         plugins=study.plugins,
         settings={name: value for name, value in settings.items() if "." in name},
     )

@@ -17,7 +17,7 @@ _HINTS = get_type_hints(Settings, include_extras=True)
 
 
 def normal_key(key: str) -> str:
-    """Give a name its one spelling: `FedASAM_SWA.Final-LR` is `fedasam-swa.final_lr`."""
+    """Give a name its one spelling: `Zero_Shot.Final-LR` is `zero-shot.final_lr`."""
     part, dot, field = key.strip().lower().rpartition(".")
     return f"{part.strip().replace('_', '-')}{dot}{field.strip().replace('-', '_').replace(' ', '_')}"
 

@@ -11,6 +11,7 @@ from functools import cache
 from importlib import import_module
 from importlib.util import cache_from_source
 from pathlib import Path
+from typing import Any
 
 import psutil
 
@@ -23,6 +24,8 @@ OUR_PACKAGES = ("feddg_bench", "feddg_methods")
 _MODULE_PREFIX = "feddg_plugin_"
 _CLOCK_SLACK_SECONDS = 60
 
+backbones: dict[str, Any] = {}
+"""The latest registry's classes of `Backbone`. As with timm's, a setting's text alone has to find them."""
 _sources: dict[str, set[Path]] = {}
 """The files behind each module of a user, as they were when it was imported. `_digests` hashes them."""
 _digests: dict[str, str] = {}
@@ -136,7 +139,9 @@ def _edits_behind(module: str) -> list[str]:
 
 
 def backbone_code(backbone: str) -> str | None:
-    """A digest of the code behind a network that a user has registered with timm. None for any other."""
+    """A digest of the code behind a user's network: a `Backbone`, or one registered with timm."""
+    if own := backbones.get(backbone.partition(":")[0]):
+        return json_digest([code_digest(own), own.version])[:16]
     timm, architecture = sys.modules.get("timm"), backbone.partition(".")[0]
     if not (timm and timm.is_model(architecture)):
         return None

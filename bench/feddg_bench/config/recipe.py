@@ -1,7 +1,8 @@
 """The recipe grammar: parts joined by `+`, each with `:key=value` settings."""
 
 import re
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import Any
 
 from feddg_bench.config.layers import normal_key
 from feddg_bench.errors import InputError
@@ -72,6 +73,45 @@ def parse(recipe: str, aliases: Mapping[str, str] | None = None) -> Parsed:
             typed = [f"{key}={value}" for piece in pieces for key, value in parts.pop(piece).items()]
             parts[name] = _settings(name, typed, recipe)
     return parts
+
+
+def as_stacks(parts: Parsed, fields: Mapping[str, Collection[str]]) -> Parsed:
+    """Read a stack's own name, `a-b`, as `a+b`. `fields` gives every known part its settings."""
+    found: Parsed = {}
+    for name, settings in parts.items():
+        members = _members(name, fields)
+        if twice := found.keys() & members:
+            raise InputError(f"The recipe names {min(twice)} twice.")
+        for member in members:
+            found[member] = {k: v for k, v in settings.items() if _owner(k, members, fields) == member}
+    return found
+
+
+def member_settings(values: Mapping[str, Any], fields: Mapping[str, Collection[str]]) -> dict[str, Any]:
+    """Give each setting `a-b.FIELD` to the member of that stack that has the field."""
+    split = ((*key.rpartition("."), value) for key, value in values.items())
+    return {
+        _owner(field, _members(part, fields), fields) + dot + field: value
+        for part, dot, field, value in split
+    }
+
+
+def _members(name: str, fields: Mapping[str, Collection[str]]) -> list[str]:
+    return name.split("-") if name not in fields and set(name.split("-")) <= fields.keys() else [name]
+
+
+def _owner(field: str, members: Sequence[str], fields: Mapping[str, Collection[str]]) -> str:
+    owners = [member for member in members if field in fields.get(member, ())]
+    if len(owners) > 1:
+        raise InputError(f"{' and '.join(owners)} both have {field}. Write the stack as {'+'.join(members)}.")
+    return (owners or members)[0]
+
+
+def with_parts(recipe: str, added: str) -> str:
+    """Add to a recipe those of these parts that it doesn't have."""
+    own = parse(recipe)
+    pieces = (piece.strip() for piece in _PLUS.split(added) if added)
+    return "+".join([recipe, *(piece for piece in pieces if not parse(piece).keys() <= own.keys())])
 
 
 def _settings(part: str, assignments: Iterable[str], recipe: str) -> dict[str, str]:

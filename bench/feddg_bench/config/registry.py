@@ -4,27 +4,26 @@ import dataclasses
 import inspect
 import re
 from collections.abc import Collection, Mapping
-from functools import cache
+from functools import cache, cached_property
 from importlib.metadata import entry_points
 from pathlib import Path
 from typing import Any, get_type_hints
 
 from feddg_bench.config import plugins
-from feddg_bench.config.recipe import DEFAULT_METHOD, DEFAULT_WEIGHTING, part_name
+from feddg_bench.config.recipe import DEFAULT_METHOD, DEFAULT_WEIGHTING, Parsed, as_stacks, parse, part_name
 from feddg_bench.config.shipped import ENTRY_POINTS, edited_files
 from feddg_bench.config.values import convert, is_content_name, is_list
 from feddg_bench.errors import InputError, unknown
 from feddg_bench.hooks.observer import Observer
-from feddg_bench.hooks.parts import Method, Part, Stage, Weighting
+from feddg_bench.hooks.parts import Backbone, Method, Part, Stage, Weighting
 
-KINDS: dict[str, type[Part]] = {"method": Method, "weighting": Weighting, "stage": Stage}
-_DEFAULT_PARTS = (DEFAULT_METHOD, DEFAULT_WEIGHTING)
-_DECLARATIONS = {
-    name
-    for base in (Part, Method, Weighting, Stage)
-    for name, hint in inspect.get_annotations(base).items()
-    if "ClassVar" in str(hint)
+KINDS: dict[str, type[Part]] = {
+    "method": Method,
+    "weighting": Weighting,
+    "stage": Stage,
+    "backbone": Backbone,
 }
+_DEFAULT_PARTS = (DEFAULT_METHOD, DEFAULT_WEIGHTING)
 
 
 def kind_of(part: type[Part]) -> str:
@@ -60,8 +59,9 @@ def _check_declarations(part: type[Part]) -> None:
     annotated = [key for key, hint in inspect.get_annotations(part).items() if "ClassVar" not in str(hint)]
     if annotated and "__dataclass_fields__" not in vars(part):
         raise InputError(f"Put @dataclass(frozen=True) above the class {part.__name__}.")
+    hints = inspect.get_annotations(Part) | inspect.get_annotations(KINDS[kind_of(part)])
     for field in dataclasses.fields(part):
-        if field.name in _DECLARATIONS:
+        if "ClassVar" in str(hints.get(field.name)):
             raise InputError(f"{part.__name__}.{field.name} is not a setting: drop its type annotation.")
         if field.name in vars(part) and field.name not in annotated:
             raise InputError(f"{part.__name__}.{field.name} needs a type annotation to replace the default.")
@@ -78,6 +78,7 @@ class Registry:
         plugins.require_distinct_neighbours(plugin_files)
         for path in dict.fromkeys(plugin_files):
             self._add_file(path)
+        plugins.backbones = {name: part for name, part in self.parts.items() if issubclass(part, Backbone)}
 
     def _add_file(self, path: Path) -> None:
         module = plugins.import_file(path)
@@ -89,7 +90,7 @@ class Registry:
         ]
         if not own:
             raise InputError(
-                f"The plugin {path} defines no subclass of Method, Weighting, Stage or Observer."
+                f"The plugin {path} defines no subclass of Method, Weighting, Stage, Backbone or Observer."
             )
         for each in (each for each in own if not each.__name__.startswith("_")):
             if issubclass(each, Part):
@@ -100,7 +101,9 @@ class Registry:
     def _add(self, name: str, part: Any) -> None:
         name = part_name(name)
         if not _is_part(part):
-            raise InputError(f"The plugin '{name}' is not a subclass of Method, Weighting or Stage.")
+            raise InputError(
+                f"The plugin '{name}' is not a subclass of Method, Weighting, Stage or Backbone."
+            )
         if not name or re.search(r"[+:,=\n]", name):
             raise InputError(f"'{name}' can't be a name in recipes. Leave out + : , and =.")
         # A plugin keeps working when a later release adds a part of its name.
@@ -126,6 +129,14 @@ class Registry:
     def fields(self, name: str) -> dict[str, str]:
         """A part's settings, by their names in lower case."""
         return {field.name.lower(): field.name for field in dataclasses.fields(self.find(name))}
+
+    @cached_property
+    def all_fields(self) -> dict[str, dict[str, str]]:
+        return {name: self.fields(name) for name in self.parts}
+
+    def parse(self, recipe: str) -> Parsed:
+        """Read a recipe, in any of its spellings."""
+        return as_stacks(parse(recipe, self.aliases), self.all_fields)
 
     def list_settings(self, name: str) -> list[str]:
         """A part's settings that take a list, in lower case."""

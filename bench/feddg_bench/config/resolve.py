@@ -6,11 +6,14 @@ from pathlib import Path
 from typing import Any
 
 from feddg_bench.config.layers import Layers, shared_value
-from feddg_bench.config.recipe import DEFAULT_METHOD, DEFAULT_WEIGHTING, parse, split_recipes
-from feddg_bench.config.registry import Registry, kind_of
+from feddg_bench.config.recipe import DEFAULT_METHOD, DEFAULT_WEIGHTING, split_recipes
+from feddg_bench.config.registry import KINDS, Registry, is_built_in, kind_of
 from feddg_bench.config.settings import PER_ROW_SETTINGS, Settings
 from feddg_bench.config.values import as_text
 from feddg_bench.errors import InputError, unknown
+from feddg_bench.hooks.parts import Method
+from feddg_bench.hooks.stack import stacked
+from feddg_bench.hooks.stacking import conflict
 
 
 @dataclass(frozen=True)
@@ -29,14 +32,19 @@ class Choice:
 
 @dataclass(frozen=True)
 class Recipe:
-    method: Choice
+    methods: list[Choice]
+    """Several make a stack."""
     weighting: Choice
     stage: Choice | None
     own_settings: dict[str, Any]
     """The shared settings in which this recipe differs from the others of its command."""
 
     def choices(self) -> list[Choice]:
-        return [self.method, self.weighting, *filter(None, [self.stage])]
+        return [*self.methods, self.weighting, *filter(None, [self.stage])]
+
+    @property
+    def method(self) -> Method:
+        return stacked({choice.name: choice.part for choice in self.methods})
 
 
 def recipe_texts(recipes: str | Iterable[str], registry: Registry) -> list[str]:
@@ -65,31 +73,27 @@ def check_part_settings(layers: Layers, registry: Registry) -> None:
 
 def resolve(text: str, layers: Layers, registry: Registry, drawn: Mapping[str, Any] | None = None) -> Recipe:
     """Configure a typed recipe's parts. A trial's `drawn` settings override all others."""
-    typed, drawn = (
-        parse(text, registry.aliases),
-        {key: as_text(value) for key, value in (drawn or {}).items()},
-    )
-    names: dict[str, str] = {}
-    for name in typed:
-        kind = kind_of(registry.find(name))
-        if names.setdefault(kind, name) != name:
-            raise InputError(f"'{text}' has two {kind}s, {names[kind]} and {name}. A recipe takes one.")
-    names = {"method": DEFAULT_METHOD, "weighting": DEFAULT_WEIGHTING} | names
+    typed, drawn = registry.parse(text), {key: as_text(value) for key, value in (drawn or {}).items()}
+    by_kind = _names_by_kind(text, list(typed), registry)
+    # The default method adds nothing to a stack, but a setting such as lr may be typed after it.
+    names = dict.fromkeys([*(name for kind in by_kind for name in by_kind[kind]), *typed])
 
     chosen: dict[str, Choice] = {}
     flagged: dict[str, Any] = {}
     carried: dict[str, Any] = {}
-    for kind, name in names.items():
+    for name in names:
         own_flags, optimizer_flags = _sort_settings(name, _addressed(layers.changes, name), registry)
         own, optimizer = _sort_settings(name, typed.get(name, {}) | _addressed(drawn, name), registry)
         if twice := sorted(optimizer.keys() & carried.keys() | optimizer_flags.keys() & flagged.keys()):
             raise InputError(f"The recipe '{text}' is given {twice[0]} twice. Keep one.")
         # A preset's settings are for the built-in part, and not for a plugin that has taken its name.
         preset = {} if name in registry.replaced else _addressed(layers.preset, name)
-        chosen[kind] = _choose(name, preset, own_flags | own, registry)
+        chosen[name] = _choose(name, preset, own_flags | own, registry)
         flagged, carried = flagged | optimizer_flags, carried | optimizer
 
-    shared, method_defaults = layers.settings(), default_settings(chosen["method"].part)
+    methods = [chosen[name] for name in by_kind["method"]]
+    method_defaults = {key: value for each in methods for key, value in default_settings(each.part).items()}
+    shared = layers.settings()
     given = {key: getattr(shared, key) for key in method_defaults.keys() & layers.changes.keys()}
     wanted = method_defaults | given | flagged | carried
     wanted |= {key: shared_value(key, value) for key, value in _addressed(drawn, "").items()}
@@ -98,7 +102,29 @@ def resolve(text: str, layers: Layers, registry: Registry, drawn: Mapping[str, A
             # On the first part that won't read it as a field of its own.
             next(c for c in chosen.values() if key not in registry.fields(c.name)).shown[key] = value
     optimizer = {key: value for key, value in wanted.items() if value != getattr(shared, key)}
-    return Recipe(chosen["method"], chosen["weighting"], chosen.get("stage"), optimizer)
+    return Recipe(
+        methods, chosen[by_kind["weighting"][0]], next(map(chosen.get, by_kind["stage"]), None), optimizer
+    )
+
+
+def _names_by_kind(text: str, typed: list[str], registry: Registry) -> dict[str, list[str]]:
+    """Sort a recipe's parts, fill in the default ones, and refuse those that can't go together."""
+    names = {kind: [name for name in typed if kind_of(registry.find(name)) == kind] for kind in KINDS}
+    for name in names.pop("backbone"):
+        raise InputError(f"{name} is a backbone, which all rows of a table share. Use --set backbone={name}.")
+    for kind in ("weighting", "stage"):
+        if len(names[kind]) > 1:
+            raise InputError(
+                f"'{text}' has two {kind}s, {' and '.join(names[kind][:2])}. A recipe takes one."
+            )
+    stack = [name for name in names["method"] if name != DEFAULT_METHOD]
+    stack.sort(key=lambda name: (not is_built_in(registry.find(name)), name))
+    if len(stack) > 1 and (problem := conflict({name: registry.find(name) for name in stack})):  # type: ignore[misc]
+        raise InputError(f"'{text}' can't be stacked: {problem}")
+    return names | {
+        "method": stack or [DEFAULT_METHOD],
+        "weighting": names["weighting"] or [DEFAULT_WEIGHTING],
+    }
 
 
 def default_settings(part: object) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """The settings that every method has, and which of them a fair table must hold equal."""
 
 import math
+import re
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -71,6 +72,7 @@ class Settings(BaseModel):
     val_mean: Literal["by_size", "equal"] = "by_size"
     val_ties: Literal["later", "earlier"] = "later"
     copies: Literal["skip", "score"] = "score"  # Every preset skips them.
+    client_dropout: Annotated[float, Field(ge=0, le=0.99)] = 0.0
 
     @property
     def has_clip(self) -> bool:
@@ -117,6 +119,12 @@ def table_settings(settings: Settings) -> dict[str, Any]:
     """The settings that all rows of a table share. Tracking the target changes no training."""
     free = {*row_settings(settings), "track_target"}
     return {name: value for name, value in as_stored(settings).items() if name not in free}
+
+
+def backbone_fields(backbone: str) -> dict[str, str]:
+    """The fields in the text of a user's own backbone, such as `labnet:width=96`. Any other has none."""
+    pairs = (piece.partition("=") for piece in re.split(r":(?=\w+=)", backbone)[1:])
+    return {name.lower(): value for name, _, value in pairs}
 
 
 def has_roles(settings: Settings) -> bool:

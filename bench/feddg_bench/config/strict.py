@@ -21,8 +21,9 @@ class Strict(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _known_keys(cls, values: object) -> object:
-        if isinstance(values, dict) and (strangers := [k for k in values if k not in cls.model_fields]):
-            raise _UnknownKey(strangers[0], [name for name in cls.model_fields if name != "source"])
+        keys = [field.alias or name for name, field in cls.model_fields.items()]
+        if isinstance(values, dict) and (strangers := [key for key in values if key not in keys]):
+            raise _UnknownKey(strangers[0], [key for key in keys if key != "source"])
         return values
 
     @classmethod

@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal, Self, get_type_hints
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, field_validator
 
+from feddg_bench.config.recipe import with_parts
 from feddg_bench.config.request import join_names, kept_classes, names, paths, seed_list
 from feddg_bench.config.values import as_text
 from feddg_bench.errors import InputError, unknown
@@ -73,6 +74,10 @@ class StudyRow(BaseModel):
     def recipe_on(self, dataset: str) -> str:
         return self.on.get(dataset, self.recipe)
 
+    def with_parts(self, added: str) -> "StudyRow":
+        on = {dataset: with_parts(recipe, added) for dataset, recipe in self.on.items()}
+        return self.model_copy(update={"recipe": with_parts(self.recipe, added), "on": on})
+
     def id_on(self, dataset: str) -> str:
         """Hash what it asks for on a data set, by which a plan remembers that it has asked."""
         return json_digest([self.recipe_on(dataset), {k: as_text(v) for k, v in self.settings.items()}])[:16]
@@ -106,8 +111,13 @@ class Study(BaseModel):
     plugins: Annotated[
         list[Path],
         BeforeValidator(lambda value: list(map(str, paths(value)))),
-        Flag("A file with your own method, weighting or stage.", "FILE.py", "several", "--plugin"),
+        Flag("A file with your own method, weighting, stage or backbone.", "FILE.py", "several", "--plugin"),
     ] = []
+    with_: Annotated[
+        str,
+        BeforeValidator(lambda parts: parts if isinstance(parts, str) else "+".join(parts or [])),
+        Flag("Parts that are added to every row, such as fedsam+ga.", "PART+PART", "several", "--with"),
+    ] = ""
     config: Annotated[Path | None, Flag("Settings that override the preset.", "FILE.toml")] = None
     settings: Annotated[
         dict[str, Any],
@@ -238,7 +248,7 @@ def _words(name: str, flag: Flag, value: Any) -> list[str]:
     if flag.takes == "pairs":
         texts = [f"{key}={as_text(value[key])}" for key in sorted(value)]
     elif flag.takes == "several":
-        texts = list(map(str, value))
+        texts = [value] if isinstance(value, str) else list(map(str, value))
     else:
         texts = [join_names(map(str, value)) if flag.takes == "commas" else str(value)]
     return [word for text in texts for word in (name, text)]

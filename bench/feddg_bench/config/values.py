@@ -68,7 +68,8 @@ def _alternatives(annotation: Any) -> list[Any]:
 
 def list_items(text: str) -> list[str]:
     """Read `a,b`, `[a, b]` or `none`."""
-    items = [] if text.lower() == "none" else text.strip("[]()").split(",")
+    is_enclosed = text[:1] + text[-1:] in ("[]", "()")  # A pattern such as blocks.[0-8] keeps its bracket.
+    items = [] if text.lower() == "none" else (text[1:-1] if is_enclosed else text).split(",")
     return [item.strip(" '\"") for item in items if item.strip()]
 
 

@@ -16,6 +16,7 @@ from feddg_bench.engine.clients import Clients
 from feddg_bench.engine.loop import Loop
 from feddg_bench.engine.optimizers import Optimizers
 from feddg_bench.hooks.parts import Auxiliary, Method, Weighting
+from feddg_bench.hooks.stack import Stack, shared_by
 from feddg_bench.hooks.tensors import Tensors, digest
 from feddg_bench.hooks.views import Client, Federation
 from feddg_bench.models.replica import Replica
@@ -46,6 +47,10 @@ def train_auxiliary(helper: Auxiliary, owners: Clients, spec: RunSpec, results: 
 
     Without `wait`, raise filelock's Timeout if another process is training it.
     """
+    if isinstance(stack := owners.task.method, Stack):  # It is one method's network, as if that ran alone.
+        ((name, _),) = stack.taking("auxiliary")
+        spec = spec.replace(method=next(member for member in spec.method.members if member.name == name))
+        owners = dataclasses.replace(owners, shared=shared_by(name, owners.shared))
     network, device = owners.auxiliary, owners.task.device
     task = dataclasses.replace(
         owners.task,

@@ -31,6 +31,7 @@ from feddg_bench.engine.task import Task
 from feddg_bench.engine.tensorboard import TensorBoard
 from feddg_bench.errors import RunError
 from feddg_bench.hooks.network import configure
+from feddg_bench.hooks.stack import stacked
 from feddg_bench.hooks.tensors import Tensors, digest
 from feddg_bench.models.build import build_models
 from feddg_bench.models.features import FeatureCache, made_up_features
@@ -121,6 +122,8 @@ class Run:
 
     def part(self, spec: PartSpec) -> Any:
         """Make a planned part again, and refuse if its code or files have changed since."""
+        if spec.members:
+            return stacked({member.name: self.part(member) for member in spec.members})
         files = {name: path for name, path in self.job.part_files.items() if name in spec.settings.values()}
         part = self._registry.restore(spec.name, spec.settings, files)
         edited = [str(path) for name, path in files.items() if content_name(path) != name]

@@ -8,7 +8,8 @@ import torch
 from feddg_bench.engine.channel import Channel
 from feddg_bench.engine.task import Task, require_sound
 from feddg_bench.errors import RunError
-from feddg_bench.hooks.parts import Method
+from feddg_bench.hooks.parts import overrides
+from feddg_bench.hooks.stack import Stack
 from feddg_bench.hooks.tensors import Tensors, copies_on
 from feddg_bench.hooks.views import Federation, Score, Server, Update
 from feddg_bench.store.checkpoint import Checkpoint
@@ -48,10 +49,14 @@ class Coordinator:
         return shared
 
     def cohort(self, round: int) -> list[int]:
-        order = torch.randperm(
-            len(self._sizes), generator=streams.generator(self._task.seed, "cohort", round)
-        )
-        return sorted(order[: self._task.settings.clients_per_round].tolist())
+        """Draw the round's clients, less those that miss it. A round that all would miss is called again."""
+        task, count = self._task, len(self._sizes)
+        order = torch.randperm(count, generator=streams.generator(task.seed, "cohort", round))
+        drawn, luck = order[: task.settings.clients_per_round], streams.generator(task.seed, "dropout", round)
+        while True:
+            is_present = torch.rand(count, generator=luck)[drawn] >= task.settings.client_dropout
+            if is_present.any():
+                return sorted(drawn[is_present].tolist())
 
     def weigh(self, federation: Federation) -> tuple[list[float], list[float]]:
         """Ask the weighting, and scale its weights over all clients and over the cohort."""
@@ -69,7 +74,9 @@ class Coordinator:
     ) -> tuple[Tensors, dict[int, Tensors]]:
         """Survey the cohort, and return the broadcast and the messages for single clients."""
         task, r = self._task, server.round
-        surveying = type(task.method).survey is not Method.survey  # Spares others a model load per client.
+        # This spares a method without a survey one model load per client.
+        method = task.method
+        surveying = method.taking("survey") if isinstance(method, Stack) else overrides(method, "survey")
         surveys = {index: self._channel.survey(r, index, self.model) if surveying else {} for index in cohort}
         with task.seeded("broadcast", r):
             broadcast = copies_on(task.method.broadcast(server, list(surveys.values())), task.device)
@@ -126,6 +133,7 @@ class Coordinator:
             gaps=too_early,
             training_loss=training_loss,
             log=self.notes.append,
+            dropped=len(self._sizes[: self._task.settings.clients_per_round]) - len(cohort),
         )
 
     def _view(self, round: int, weights: Sequence[float], start: Tensors, memory: Tensors) -> Server:

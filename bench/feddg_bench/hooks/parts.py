@@ -22,10 +22,12 @@ from feddg_bench.hooks.views import TRAIN_LOSS, Batch, Client, Federation, Score
 if TYPE_CHECKING:
     from feddg_bench.config.settings import Settings
 
+FEATURE_HOOKS = ("loss_of_features", "penalty_on_features")
+
 
 @dataclass(frozen=True)
 class Part:
-    """What a recipe is made of: a method, a weighting or a stage."""
+    """What a recipe is made of: a method, a weighting or a stage. A backbone is one too."""
 
     name: ClassVar[str]
     """The name in recipes. By default, the class's name in lower case."""
@@ -102,6 +104,9 @@ class Method(Part):
     """It is refused without `head=text`, and the conformance check gives it a tiny random CLIP."""
     default_settings: ClassVar[Mapping[str, Any]] = {}
     """Its own values for the settings that a recipe may carry, such as `lr`. The user's override them."""
+    stack_order: ClassVar[int] = 0
+    """In a stack, a method with a lower one changes the network and the batch earlier, and is wrapped by the
+    others. Names break ties."""
 
     # Before round 0
 
@@ -168,8 +173,23 @@ class Method(Part):
         loss.backward()
 
     def loss(self, model: Network, batch: Batch, client: Client) -> Tensor:
-        """Return the step's loss. The default is cross-entropy."""
-        return F.cross_entropy(model(batch.images), batch.labels)
+        """Return the step's loss. The default adds up the next two hooks, from one pass."""
+        if not any(overrides(self, hook) for hook in FEATURE_HOOKS):
+            return F.cross_entropy(model(batch.images), batch.labels)  # A network may have its own forward.
+        features = model.features(batch.images)
+        loss = self.loss_of_features(model, features, batch.labels, client)
+        penalty = self.penalty_on_features(model, features, batch, client)
+        return loss if penalty is None else loss + penalty
+
+    def loss_of_features(self, model: Network, features: Tensor, labels: Tensor, client: Client) -> Tensor:
+        """Return the loss of classifying the head's input. The default is cross-entropy."""
+        return F.cross_entropy(model.head(features), labels)
+
+    def penalty_on_features(
+        self, model: Network, features: Tensor, batch: Batch, client: Client
+    ) -> Tensor | None:
+        """Return a term to add to the loss, given the batch's features. In a stack, all such terms add up."""
+        return None
 
     def finish(self, model: Network, client: Client) -> Tensors:
         """Return the extras to send with the model, after the last step."""
@@ -192,6 +212,10 @@ class Method(Part):
     def export(self, server: Server) -> Tensors | None:
         """Return a final model to score in place of the rounds' own, under every selection rule."""
         return None
+
+
+def overrides(method: Method | type[Method], hook: str) -> bool:
+    return getattr(method if isinstance(method, type) else type(method), hook) is not getattr(Method, hook)
 
 
 @dataclass(frozen=True)
@@ -223,4 +247,22 @@ class Stage(Part):
 
     def predict(self, model: Network, batches: Iterable[Tensor]) -> Iterable[Tensor]:
         """Give each batch's logits, in order. The batches are shuffled, and can be read many times."""
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class Backbone(Part):
+    """A network of your own under every method: `--set backbone=NAME`, with its fields as `NAME.FIELD`."""
+
+    mean: ClassVar[tuple[float, float, float]] = (0.485, 0.456, 0.406)
+    std: ClassVar[tuple[float, float, float]] = (0.229, 0.224, 0.225)
+    """Images are normalised by `mean` and this. The defaults are ImageNet's."""
+    stages: ClassVar[tuple[str, ...]] = ()
+    """The layers that methods tap. By default, the outermost ones with weights that give maps or tokens."""
+
+    def build(self) -> nn.Module:
+        """Make the network. It takes normalised images, and gives a vector, tokens or a map for each.
+
+        Tokens (B × N × C) and maps (B × C × H × W) are pooled by their mean.
+        """
         raise NotImplementedError

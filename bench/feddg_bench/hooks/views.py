@@ -158,3 +158,5 @@ class Federation:
     """The current global model's loss on a client's training images, or on a fixed sample of that many."""
     log: Callable[[str], None]
     """Adds a note to this round's record."""
+    dropped: int = 0
+    """The number of clients that were drawn for this round, and have missed it."""

@@ -147,4 +147,4 @@ def _general_reason(failure: Outcome) -> str:
 
 
 def _part_names(job: Job) -> tuple[str, ...]:
-    return tuple(part.name for part in (job.spec.method, job.spec.weighting, *job.stages))
+    return tuple(part.name for part in (*job.spec.parts(), *job.stages))

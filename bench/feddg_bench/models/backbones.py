@@ -9,13 +9,17 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
+from feddg_bench.config import plugins
+from feddg_bench.config.own_backbones import own_backbone
 from feddg_bench.config.plugins import backbone_code
 from feddg_bench.config.settings import CLIP, Settings
 from feddg_bench.config.values import content_name
 from feddg_bench.data.cache import read_note, write_note
 from feddg_bench.errors import InputError, unknown
+from feddg_bench.hooks.parts import Backbone
 from feddg_bench.hooks.tensors import to_bytes
 from feddg_bench.models.clip import about_clip, clip_folder, clip_name, image_tower, packed_clip
+from feddg_bench.models.own import build_own
 from feddg_bench.models.timm_sources import registered_name, require_trained_activation
 from feddg_bench.models.weights import load_backbone
 from feddg_bench.system.files import file_digest, json_digest, write_atomically
@@ -23,7 +27,7 @@ from feddg_bench.system.files import file_digest, json_digest, write_atomically
 log = logging.getLogger(__name__)
 
 SMALL_CNN = "small-cnn"
-_IMAGENET: dict[str, tuple[float, ...]] = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
+_IMAGENET: dict[str, tuple[float, ...]] = {"mean": Backbone.mean, "std": Backbone.std}
 
 
 class SmallCNN(nn.Module):
@@ -57,9 +61,8 @@ def full_name(settings: Settings) -> str:
     name = registered_name(settings.backbone)
     architecture, _, tag = name.partition(".")
     if not timm.is_model(architecture):
-        raise InputError(
-            str(unknown("backbone", architecture, [SMALL_CNN, *timm.list_models()])).split(" Valid:")[0]
-        )
+        known = [SMALL_CNN, *plugins.backbones, *timm.list_models()]
+        raise InputError(str(unknown("backbone", architecture, known)).split(" Valid:")[0])
     tagged = timm.list_pretrained(f"{architecture}.*")
     if tag and name not in tagged:
         raise unknown("backbone", name, tagged)
@@ -74,6 +77,8 @@ def full_name(settings: Settings) -> str:
 def _create(settings: Settings, pretrained: bool = False) -> Any:
     if settings.backbone == SMALL_CNN:
         return SmallCNN()
+    if own := own_backbone(settings.backbone):
+        return build_own(own, settings.image_size)
     import timm
 
     config = timm.get_pretrained_cfg(settings.backbone)
@@ -87,6 +92,8 @@ def normalization(settings: Settings, weights: Path | None) -> dict[str, tuple[f
         return about_clip(weights).model_dump(include={"mean", "std"})
     if settings.backbone == SMALL_CNN:
         return _IMAGENET
+    if own := own_backbone(settings.backbone):
+        return {"mean": own.mean, "std": own.std}
     import timm
 
     config = timm.get_pretrained_cfg(settings.backbone)
@@ -95,7 +102,7 @@ def normalization(settings: Settings, weights: Path | None) -> dict[str, tuple[f
 
 def fetch_weights(settings: Settings, cache: Path) -> Path | None:
     """Put the starting weights in the cache, so that workers need neither a network nor the user's file."""
-    if not settings.weights and not settings.pretrained:
+    if not settings.weights and (not settings.pretrained or own_backbone(settings.backbone)):
         return None
     if folder := clip_folder(settings):
         key = [content_name(folder)]

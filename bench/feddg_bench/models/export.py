@@ -16,6 +16,7 @@ from feddg_bench.config.request import AnyPath, paths
 from feddg_bench.data.images import UnreadableImage, decode
 from feddg_bench.errors import InputError, first_few, missing
 from feddg_bench.hooks.network import Network, configure
+from feddg_bench.hooks.stack import stacked
 from feddg_bench.hooks.tensors import Tensors, digest, to_bytes
 from feddg_bench.models.backbones import normalization
 from feddg_bench.models.build import build_models
@@ -24,6 +25,7 @@ from feddg_bench.models.replica import to_device
 from feddg_bench.models.runner import Runner
 from feddg_bench.models.stored import clip_file, whole_model
 from feddg_bench.store.identity import RunSpec
+from feddg_bench.store.migrations.documents import upgrade
 from feddg_bench.store.records import Record
 from feddg_bench.store.runs import RunFolder
 from feddg_bench.system.files import write_atomically
@@ -39,6 +41,8 @@ def export_model(folder: RunFolder, record: Record, out: Path, cache: Path | Non
     """Write a record's selected model, whole."""
     if out.exists() and out.stat().st_size and not _is_an_export(out):
         raise InputError(f"'{out}' is not from `bench export`, so it is left as it is. Choose another --out.")
+    if record.frozen:
+        _require_backbone(record.spec)
     spec, state = record.spec, whole_model(folder, record, cache)
     settings, clip = spec.settings, clip_file(folder, record, cache)
     text_tower, description = for_export(clip, settings.head == "text") if clip else ({}, {})
@@ -100,7 +104,9 @@ class Classifier(nn.Module):
 def load_model(path: AnyPath, *, plugins: AnyPath | Iterable[AnyPath] = ()) -> Classifier:
     """Load what `bench export` wrote, in eval mode and at the precision that it was scored in."""
     state, metadata = _read_export(Path(path))
-    spec = RunSpec.model_validate_json(metadata["run"])
+    spec = RunSpec.model_validate(
+        upgrade("RunSpec", int(metadata["feddg_bench_format"]), json.loads(metadata["run"]))
+    )
     settings, clip = spec.settings, Path(path).absolute() if spec.settings.has_clip else None
     network = restore(spec, without_text_tower(state), Registry(paths(plugins)), clip)
     classifier = Classifier(network, spec.data.classes, settings.image_size, settings.has_clip)
@@ -110,13 +116,12 @@ def load_model(path: AnyPath, *, plugins: AnyPath | Iterable[AnyPath] = ()) -> C
 
 def restore(spec: RunSpec, state: Tensors, registry: Registry, clip: Path | None = None) -> Network:
     """Build a run's network on the CPU, and load a stored state into it. CLIP needs its own file too."""
-    part = registry.parts.get(spec.method.name)
-    if not part:
-        raise _needs_plugin(spec.method.name)
-    _compare_code(spec.method.name, spec.method.code, code_digest(part))
-    if spec.backbone_code:
-        _compare_code(spec.settings.backbone, spec.backbone_code, backbone_code(spec.settings.backbone))
-    method = registry.restore(spec.method.name, spec.method.settings)
+    for member in spec.method.methods:
+        if member.name not in registry.parts:
+            raise _needs_plugin(member.name)
+        _compare_code(member.name, member.code, code_digest(registry.parts[member.name]))
+    _require_backbone(spec)
+    method = stacked({each.name: registry.restore(each.name, each.settings) for each in spec.method.methods})
     models = build_models(method, spec, weights=clip, with_auxiliary=False)
     model = models.classifier
     try:
@@ -129,6 +134,12 @@ def restore(spec: RunSpec, state: Tensors, registry: Registry, clip: Path | None
         )
     to_device(model, torch.device("cpu"))
     return model.eval()
+
+
+def _require_backbone(spec: RunSpec) -> None:
+    if spec.backbone_code:
+        name = spec.settings.backbone
+        _compare_code(name.partition(":")[0], spec.backbone_code, backbone_code(name))
 
 
 def _compare_code(name: str, trained_with: str | None, now: str | None) -> None:

@@ -1,6 +1,6 @@
 """Which of a network's tensors can't change. They are never copied, sent or stored."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from fnmatch import fnmatchcase
 
 from torch import nn
@@ -52,13 +52,13 @@ def has_hooks(layer: nn.Module) -> bool:
     return bool(layer._forward_hooks or layer._forward_pre_hooks)
 
 
-def is_pure(layer: nn.Module) -> bool:
+def is_pure(layer: nn.Module, trusted: Collection[type] = ()) -> bool:
     """Whether a layer's output follows from its input and its frozen tensors alone, so that it may be cached.
 
-    That can be known only of PyTorch's, timm's, open_clip's and our own modules, as they were built.
+    That can be known only of PyTorch's, timm's, open_clip's, our own and `trusted` modules, as built.
     """
     return not any(weight.requires_grad for weight in layer.parameters()) and all(
-        type(part).__module__.startswith(_KNOWN_MODULES)
+        (type(part) in trusted or type(part).__module__.startswith(_KNOWN_MODULES))
         and not (part.training or has_hooks(part) or any(name.startswith("forward") for name in vars(part)))
         for part in layer.modules()
     )

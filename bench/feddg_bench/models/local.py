@@ -12,13 +12,14 @@ from torch.utils._pytree import tree_leaves
 from feddg_bench.errors import InputError, unknown
 from feddg_bench.hooks.network import Network
 from feddg_bench.hooks.parts import Method
+from feddg_bench.hooks.stack import Stack
 from feddg_bench.hooks.views import Batch
 from feddg_bench.system import streams
 
 
 def local_names(model: nn.Module, method: Method) -> list[str]:
     """The entries of the model's state that `method.local` names. A wrong declaration is refused."""
-    owner = type(method).__name__
+    owner = method.name if isinstance(method, Stack) else type(method).__name__
     if isinstance(method.local, str | type):
         raise InputError(f"{owner}.local must be a tuple. One entry needs a comma after it: (entry,).")
     modules, state = dict(model.named_modules(remove_duplicate=False)), model.state_dict()

@@ -64,7 +64,7 @@ def row_commands(table: Results, row: Row, cells: Sequence[tuple[str, int]]) -> 
 
 
 def suite_command(
-    table: Results, suite: str, is_supplied: Callable[[Row, str], bool], other_dataset: str = ""
+    table: Results, asked: dict[str, Any], is_supplied: Callable[[Row, str], bool], other_dataset: str = ""
 ) -> Remedies:
     """The `bench reproduce` command with a table's settings, less those that the suite supplies."""
     try:
@@ -75,7 +75,7 @@ def suite_command(
         )
     first = table.rows[0]
     study = studies[first].replace(
-        suite=suite,
+        **asked,
         settings={
             k: v for row, own in studies.items() for k, v in own.settings.items() if not is_supplied(row, k)
         },

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
-from feddg_bench.config.recipe import DEFAULT_METHOD, DEFAULT_WEIGHTING, split_recipes
+from feddg_bench.config.recipe import DEFAULT_METHOD, DEFAULT_WEIGHTING, member_settings, split_recipes
 from feddg_bench.config.request import rejoin
 from feddg_bench.config.values import as_text
 from feddg_bench.data.names import key
@@ -62,7 +62,8 @@ class Filter:
         texts = _recipe_texts(self.recipes, rows)
         datasets = rejoin(self.datasets, {row.spec.data.name for row in rows})
         rows = _keep(rows, "data set", datasets, _is_data_set, lambda row: row.spec.data.name)
-        for name, values in self.where.items():
+        fields = {part.name: list(part.settings) for row in rows for part in row.parts}
+        for name, values in member_settings(self.where, fields).items():
             rows = _with_code(rows, values) if name == "code" else _with_setting(rows, name, values)
         if not texts:
             return {row: row for row in rows}

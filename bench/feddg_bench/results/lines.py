@@ -28,9 +28,23 @@ class Line(NamedTuple):
 
 
 def lines_of_plan(store: Path, plan: Plan) -> list[Line]:
-    """List just the runs of one plan, under the names that it gave them."""
+    """List the runs of one plan under the names that it gave them, and those that its gains are over."""
     rows = [replace(_row_of(planned), position=place) for place, planned in enumerate(plan.rows)]
-    return list(_planned_lines(store, plan, rows, {}))
+    lines = list(_planned_lines(store, plan, rows, {}))
+    return lines + _stored_bases(store, rows, lines) if any(row.added for row in rows) else lines
+
+
+def _stored_bases(store: Path, rows: list[Row], lines: list[Line]) -> list[Line]:
+    """Find the runs of the same rows without the parts of `--with`, on the same targets and seeds."""
+    cells, keys = {(line.target, line.seed) for line in lines}, {row.key for row in rows}
+    stored = [line for line in lines_of_store(store) if (line.target, line.seed) in cells]
+    bases = {
+        base: replace(base, position=row.position)
+        for base in {line.recipe for line in stored}
+        for row in rows
+        if base.key not in keys and row.extends(base)
+    }
+    return [line._replace(recipe=bases[line.recipe]) for line in stored if line.recipe in bases]
 
 
 def lines_of_store(store: Path) -> list[Line]:
@@ -44,7 +58,10 @@ def lines_of_store(store: Path) -> list[Line]:
         if plan.trials:
             rows = map(_row_of, plan.rows)
             # A search may be stored in hundreds of plans, which then share their rows.
-            alike = [tuned.setdefault((r.key, r.spec.protocol, r.stored_label, r.asked_as), r) for r in rows]
+            alike = [
+                tuned.setdefault((r.key, r.spec.protocol, r.stored_label, r.asked_as, r.added), r)
+                for r in rows
+            ]
             lines += _planned_lines(store, plan, alike, runs)
             continue
         for cell in plan.cells:
@@ -57,8 +74,9 @@ def lines_of_store(store: Path) -> list[Line]:
             askers = asking.get((run.id, stage.id if stage else None), [])
             if not (row := plain.get(key := (id(template), id(stage), *map(id, askers)))):
                 asked_as = frozenset(each.asked_as for each in askers)
+                added = frozenset(max((each.added for each in askers), key=len, default=()))
                 row = plain[key] = Row(
-                    template.spec, stage, None, askers[0].study if askers else None, asked_as
+                    template.spec, stage, None, askers[0].study if askers else None, asked_as, added=added
                 )
             targets = template.spec.shared_targets or [target]
             lines += [Line(row, each, seed, template.spec.source, run) for each in targets]
@@ -71,7 +89,9 @@ def lines_of_store(store: Path) -> list[Line]:
 
 def _row_of(planned: PlannedRow) -> Row:
     asked_as, varied = frozenset([planned.asked_as]), tuple(planned.varied)
-    return Row(planned.spec, planned.stage, planned.tuning, planned.study, asked_as, varied)
+    return Row(
+        planned.spec, planned.stage, planned.tuning, planned.study, asked_as, varied, frozenset(planned.added)
+    )
 
 
 def _planned_lines(store: Path, plan: Plan, rows: list[Row], runs: dict[str, StoredRun]) -> Iterator[Line]:

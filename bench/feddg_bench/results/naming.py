@@ -26,6 +26,7 @@ def named_rows(recipes: Sequence[Row]) -> list[Row]:
                 first,
                 study=next((each.study for each in (first, *others) if each.study), None),
                 asked_as=first.asked_as.union(*(other.asked_as for other in others)),
+                added=max((each.added for each in (first, *others)), key=len),
                 label_settings=shown,
                 code=_code(first) if len(versions[_name(first)]) > 1 else "",
             )
@@ -50,7 +51,12 @@ def _order(row: Row) -> tuple[object, ...]:
     }
     return (
         row.is_reference,
-        (bool(row.stage), row.spec.method.name != DEFAULT_METHOD, labels[row.spec.method.name], key.method),
+        (
+            bool(row.stage),
+            row.spec.method.name != DEFAULT_METHOD,
+            [labels[each.name] for each in row.spec.method.methods],
+            key.method,
+        ),
         (key.own_settings, labels[row.stage.name] if row.stage else "", key.stage),
         (weighting.name != DEFAULT_WEIGHTING, bool(weighting.shares or weighting.controls or weighting.code)),
         (not weighting.controls, labels.get(weighting.name, ""), key.weighting),

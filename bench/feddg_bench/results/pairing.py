@@ -54,8 +54,11 @@ def gain_over(table: Results, row: Row, base: Row, target: str | None = None) ->
 def compare(
     table: Results, baseline: str | None, targets: Sequence[str | None] = (None,)
 ) -> list[Comparison]:
-    """Compare each row with the baseline, or else with its controls. Holm's correction covers them all."""
-    pairs = _with_baseline(table, baseline) if baseline else [*_with_untrained(table), *_with_controls(table)]
+    """Compare each row with the baseline, or else with its own bases. Holm's correction covers them all."""
+    if baseline:
+        pairs = list(_with_baseline(table, baseline))
+    else:
+        pairs = list(dict.fromkeys([*_with_untrained(table), *_with_controls(table), *_with_less(table)]))
     cases = [(row, base, target) for row, base in pairs for target in targets]
     gains = [(case, gain) for case in cases if (gain := gain_over(table, *case))]
     p_values = [gain.p for _, gain in gains if gain.p is not None]
@@ -110,3 +113,9 @@ def _with_controls(table: Results) -> Iterator[tuple[Row, Row]]:
         for base in families[row.family]:
             if base is not row and base.spec.weighting.name in row.spec.weighting.controls:
                 yield row, base
+
+
+def _with_less(table: Results) -> Iterator[tuple[Row, Row]]:
+    """Pair a stack, or a row of `--with`, with the same recipe without the added part."""
+    for row in (row for row in table.rows if row.added or row.spec.method.members):
+        yield from ((row, base) for base in table.rows if row.extends(base))

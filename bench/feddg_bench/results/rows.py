@@ -6,12 +6,13 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from feddg_bench.config.layers import PRESETS, preset_settings
-from feddg_bench.config.recipe import DEFAULT_WEIGHTING
+from feddg_bench.config.recipe import DEFAULT_METHOD, DEFAULT_WEIGHTING
 from feddg_bench.config.settings import PER_ROW_SETTINGS, row_settings
 from feddg_bench.config.study import Study
 from feddg_bench.config.values import as_text
 from feddg_bench.store.identity import CUSTOM, OWN_BACKBONE, PartSpec, RunSpec, marks
 from feddg_bench.store.plans import Tuning
+from feddg_bench.system.files import json_digest
 
 
 class RowKey(NamedTuple):
@@ -36,6 +37,8 @@ class Row:
     """Identifies the rows of suites that asked for it."""
     varied: tuple[str, ...] = ()
     """The settings that `--vary` gave it."""
+    added: frozenset[str] = frozenset()
+    """The parts that `--with` gave it."""
     position: int = 0
     """Its place among the recipes that the command named."""
     label_settings: Collection[str] = field(default=(), kw_only=True)
@@ -46,7 +49,7 @@ class Row:
 
     @cached_property
     def parts(self) -> list[PartSpec]:
-        return [self.spec.method, self.spec.weighting, *filter(None, [self.stage])]
+        return self.spec.parts(self.stage)
 
     @cached_property
     def key(self) -> RowKey:
@@ -65,6 +68,26 @@ class Row:
     def family(self) -> RowKey:
         """Equal for rows that differ only in their weighting."""
         return self.key._replace(weighting="")
+
+    def extends(self, base: "Row") -> bool:
+        """Tell whether this is the base with the parts of `--with`, or with one more method in its stack."""
+        if (self.key.table, self.key.own_settings) != (base.key.table, base.key.own_settings):
+            return False
+        ours, theirs = self._configurations, base._configurations
+        further = ours.keys() - theirs.keys()
+        in_stack = [{member.name} for member in self.spec.method.members]
+        ranges, own_ranges = (dict(row.tuning.space) if row.tuning else {} for row in (base, self))
+        return (
+            bool(further)
+            and further in (self.added - {DEFAULT_METHOD, DEFAULT_WEIGHTING}, *in_stack)
+            and theirs.items() <= ours.items()
+            and all(own_ranges.get(name) == search for name, search in ranges.items())
+        )
+
+    @cached_property
+    def _configurations(self) -> dict[str, str]:
+        parts = (part for part in self.parts if part.name not in (DEFAULT_METHOD, DEFAULT_WEIGHTING))
+        return {part.name: json_digest(part.configuration) for part in parts}
 
     @property
     def is_reference(self) -> bool:

@@ -8,9 +8,9 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
-from feddg_bench.config.recipe import DEFAULT_METHOD, DEFAULT_WEIGHTING, parse
+from feddg_bench.config.recipe import DEFAULT_METHOD, DEFAULT_WEIGHTING, as_stacks, member_settings, parse
 from feddg_bench.config.request import rejoin
-from feddg_bench.config.settings import CLIP
+from feddg_bench.config.settings import CLIP, backbone_fields
 from feddg_bench.config.values import as_text, clip_files, content_name, is_content_name, list_items
 from feddg_bench.data.catalog import KNOWN
 from feddg_bench.data.names import key
@@ -38,16 +38,17 @@ def means_row(text: str, row: Row) -> bool:
 
 def asked_settings(text: str, row: Row, given: Mapping[str, Any] | None = None) -> dict[str, Any] | None:
     """The settings that a typed recipe asks for on top of `given`, or None if the row has other parts."""
-    names = {part.name for part in row.parts}
-    typed = parse(text, {alias: part.name for part in row.parts for alias in part.aliases})
-    if typed.keys() - names or names - typed.keys() - {DEFAULT_METHOD, DEFAULT_WEIGHTING}:
+    fields = {part.name: [field.lower() for field in part.settings] for part in row.parts}
+    typed = as_stacks(parse(text, {alias: part.name for part in row.parts for alias in part.aliases}), fields)
+    unnamed = fields.keys() - typed.keys() - {DEFAULT_METHOD, DEFAULT_WEIGHTING}
+    if unnamed or typed.keys() - fields.keys() - {DEFAULT_METHOD}:
         return None
-    asked = {name: value for name, value in (given or {}).items() if "." not in name}
-    in_recipe = {f"{part}.{field}": value for part in typed for field, value in typed[part].items()}
-    for name, value in [*(given or {}).items(), *in_recipe.items()]:
+    asked = {}
+    for name, value in member_settings(given or {}, fields).items():
         part, _, field = name.rpartition(".")
-        if part in names:
-            asked[row.full_name(part, field)] = value
+        if part in fields or not part or name in row.settings:
+            asked[row.full_name(part, field) if part in fields else name] = value
+    asked |= {row.full_name(part, field): value for part in typed for field, value in typed[part].items()}
     return asked
 
 
@@ -63,7 +64,8 @@ def has_setting(row: Row, name: str, value: object) -> bool:
     if name in spec.data.idle_settings:
         return True
     if name == "backbone" and not spec.settings.has_clip:
-        return text.lower().removeprefix("timm/") in (stored.lower(), stored.lower().partition(".")[0])
+        spellings = stored, stored.partition(":")[0] if backbone_fields(stored) else stored.partition(".")[0]
+        return text.lower().removeprefix("timm/") in map(str.lower, spellings)
     if name == "clients_per_round" and stored is None:
         return same_value(None, value) or same_value(spec.federation_size, value)
     if name == "clients_per_domain" and (spec.settings.clients or spec.data.natural_clients):

@@ -1,5 +1,6 @@
 """What names a training, and what must be equal for two of them to share a table."""
 
+from collections import Counter
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Annotated, Any, Literal
@@ -7,7 +8,7 @@ from typing import Annotated, Any, Literal
 from pydantic import PlainSerializer
 
 from feddg_bench.config.recipe import DEFAULT_WEIGHTING
-from feddg_bench.config.settings import Settings, as_stored, table_settings
+from feddg_bench.config.settings import Settings, as_stored, backbone_fields, table_settings
 from feddg_bench.config.shipped import is_built_in_name
 from feddg_bench.errors import first_few
 from feddg_bench.store.documents import Frozen
@@ -75,6 +76,39 @@ class PartSpec(Frozen):
     """Whether a method's global model is scored with the weighted mean of the clients' local tensors."""
     own_backbone: str = ""
     """Describes the backbone of a method that replaces the settings' one, or trains what they freeze."""
+    members: "list[PartSpec]" = []
+    """The methods of a stack."""
+
+    @classmethod
+    def of_stack(cls, members: "Sequence[PartSpec]") -> "PartSpec":
+        """Describe these methods as one, whatever their order. A single one stays as it is."""
+        if len(members) == 1:
+            return members[0]
+        owners = Counter(field for member in members for field in member.settings)
+        codes = {member.name: member.code for member in members if member.code}
+        return cls(
+            name="-".join(sorted(member.name for member in members)),
+            label="+".join(member.label for member in members),
+            title=" + ".join(member.title for member in members),
+            version=1 + sum(member.version - 1 for member in members),
+            code=json_digest(codes)[:16] if codes else None,
+            settings={
+                field if owners[field] == 1 else f"{member.name}.{field}": value
+                for member in members
+                for field, value in member.settings.items()
+            },
+            shares="",
+            caveat="",
+            defaults={key: value for member in members for key, value in member.defaults.items()},
+            averages_local=any(member.averages_local for member in members),
+            own_backbone=members[0].own_backbone,
+            members=list(members),
+        )
+
+    @property
+    def methods(self) -> "list[PartSpec]":
+        """A stack's methods, or else this part alone."""
+        return self.members or [self]
 
     @property
     def is_custom(self) -> bool:
@@ -89,7 +123,12 @@ class PartSpec(Frozen):
     @cached_property
     def id(self) -> str:
         scoring = ["local mean"] if self.averages_local else []
-        return json_digest([self.name, self.version, self.code, self.settings, *scoring])[:16]
+        return json_digest([*self.configuration, *scoring])[:16]
+
+    @property
+    def configuration(self) -> list[object]:
+        """What it was asked to be, whatever its build has shown."""
+        return [self.name, self.version, self.code, self.settings]
 
 
 CUSTOM, OWN_BACKBONE = "[custom]", "[own backbone]"
@@ -216,18 +255,26 @@ class RunSpec(Frozen):
         """Names the target, or the several, and a single source."""
         return first_few(self.targets, 3) + (f" from {self.source}" if self.source else "")
 
+    def parts(self, stage: PartSpec | None = None) -> list[PartSpec]:
+        return [*self.method.methods, self.weighting, *filter(None, [stage])]
+
     def recipe(self, stage: PartSpec | None = None) -> str:
         labels = [self.method.label, self.weighting.label, stage.label if stage else None]
         return "+".join(label for label in labels if label and label != DEFAULT_WEIGHTING)
 
     @property
     def marked_recipe(self) -> str:
-        return self.recipe() + marks([self.method, self.weighting])
+        return self.recipe() + marks(self.parts())
 
     def all_settings(self, stage: PartSpec | None = None) -> dict[str, Any]:
         """The shared settings and the parts', named as after `--set`."""
-        parts = filter(None, [self.method, self.weighting, stage])
-        own = {f"{part.name}.{key.lower()}": value for part in parts for key, value in part.settings.items()}
+        own = {
+            f"{p.name}.{key.lower()}": value for p in self.parts(stage) for key, value in p.settings.items()
+        }
+        backbone = self.settings.backbone
+        own |= {
+            f"{backbone.partition(':')[0]}.{key}": text for key, text in backbone_fields(backbone).items()
+        }
         return self.settings.model_dump(mode="json") | own
 
     def __str__(self) -> str:

@@ -51,6 +51,8 @@ class PlannedRow(Frozen):
     """Identifies the row of a suite that asked for it."""
     varied: list[str] = []
     """The settings that `--vary` gave it."""
+    added: list[str] = []
+    """The parts that `--with` gave it."""
 
 
 class Cell(Frozen):

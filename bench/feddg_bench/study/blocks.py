@@ -10,6 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from feddg_bench.config.layers import Layers, flatten, load_layers, normal_key, overlay
+from feddg_bench.config.own_backbones import own_backbone_text
+from feddg_bench.config.recipe import member_settings
 from feddg_bench.config.registry import Registry
 from feddg_bench.config.request import MAX_RUNS
 from feddg_bench.config.resolve import Recipe, recipe_texts
@@ -44,12 +46,18 @@ class Block:
     asked_as: list[str]
     """For each recipe, the row of a suite that asked for it."""
     varied: list[str]
+    added: list[str]
     settings: Settings
     data: ListedData
 
     @property
     def targets(self) -> list[str]:
         return self.data.targets
+
+    @property
+    def backbone(self) -> str:
+        """The name of its backbone, without the fields of a user's own."""
+        return self.settings.backbone.partition(":")[0]
 
     @property
     def federations(self) -> int:
@@ -61,7 +69,7 @@ class Block:
 
     @property
     def unused_parts(self) -> set[str]:
-        used = {choice.name for recipe in self.recipes for choice in recipe.choices()}
+        used = {self.backbone, *(choice.name for recipe in self.recipes for choice in recipe.choices())}
         return {name.rpartition(".")[0] for name in self.layers.changes if "." in name} - used
 
     def settled(self, study: Study) -> Study:
@@ -85,7 +93,9 @@ class Block:
             if part in own:
                 is_file = isinstance(file := getattr(own[part], field, None), Path)
                 settings[name] = file if is_file else value
-            elif not part and not (name in ("local_epochs", "local_steps") and value is None):
+            elif part in ("", self.backbone) and not (
+                name in ("local_epochs", "local_steps") and value is None
+            ):
                 settings[name] = value
         if folder := clip_folder(self.settings):
             settings["backbone"] = f"{CLIP}{folder.absolute()}"
@@ -107,6 +117,9 @@ def blocks_of(study: Study, device: str) -> list[Block]:
         raise InputError(
             "Name at least one recipe, as in --methods fedsr,fedsr+ga. `bench list` shows the parts."
         )
+    rows = [row.with_parts(study.with_) for row in rows]
+    added = list(registry.parse(study.with_)) if study.with_ else []
+    study = study.replace(vary=member_settings(flatten(study.vary), registry.all_fields))
     given, names = study.settings_with_roles(), _own_names(study)
     for dataset, point in itertools.product(study.datasets, _grid(study)):
         preset, why = choose_preset(study.preset, dataset, device)
@@ -121,23 +134,26 @@ def blocks_of(study: Study, device: str) -> list[Block]:
                 if study.rows
                 else alike
             )
-            layers = _with_row_settings(users, alike[0], preset, study.suite)
+            layers = _with_row_settings(users, alike[0], preset, study.suite, registry)
             texts = [row.recipe_on(names.get(dataset, "")) for row in alike]
             recipes = resolve_recipes(texts, layers, registry)
             settings = fit_settings(layers, recipes)
-            data, settings = datasets.listed(
-                dataset, settings.model_copy(update={"backbone": full_name(settings)})
-            )
+            backbone = own_backbone_text(layers, registry) or full_name(settings)
+            data, settings = datasets.listed(dataset, settings.model_copy(update={"backbone": backbone}))
             own = study.replace(
-                methods=texts, datasets=[dataset], preset=preset, suite=None, rows=[], vary={}
+                methods=texts, datasets=[dataset], preset=preset, suite=None, rows=[], vary={}, with_=""
             )
             own = own.replace(sources=[], val_domains=[], split=None)  # They are among its settings now.
             asked_as = [row.id_on(names.get(dataset, "")) if study.rows else "" for row in alike]
-            blocks.append(Block(own, why, registry, layers, recipes, asked_as, list(point), settings, data))
+            blocks.append(
+                Block(own, why, registry, layers, recipes, asked_as, list(point), added, settings, data)
+            )
     return blocks
 
 
-def _with_row_settings(users: Layers, row: StudyRow, preset: str, suite: str | None) -> Layers:
+def _with_row_settings(
+    users: Layers, row: StudyRow, preset: str, suite: str | None, registry: Registry
+) -> Layers:
     """Lay the user's settings over a row's defaults, and the row's own settings over both."""
     for name in sorted(row.settings.keys() & users.changes.keys()):
         # A part's setting from a flag is still text here, and one from a suite is not.
@@ -148,7 +164,9 @@ def _with_row_settings(users: Layers, row: StudyRow, preset: str, suite: str | N
                 f"{Path(suite or '').stem} sets {name} itself. To change that, copy the suite and edit it."
             )
     changes = overlay(row.defaults.get(preset, {}), users.changes) | row.settings
-    return Layers(users.preset, changes, users.config, users.from_config)
+    return Layers(
+        users.preset, member_settings(changes, registry.all_fields), users.config, users.from_config
+    )
 
 
 def _own_names(study: Study) -> dict[str, str]:
@@ -194,8 +212,8 @@ def _grid(study: Study) -> list[dict[str, Any]]:
 
 def require_varied(study: Study, rows: Sequence[PlannedRow]) -> None:
     """Refuse a setting of the grid unless each value gives other runs, for every recipe that has it."""
-    for typed, values in study.vary.items():
-        name, seen = normal_key(typed), defaultdict(set)
+    for name, values in zip(rows[0].varied, study.vary.values(), strict=True):
+        seen = defaultdict(set)
         for row in rows:
             if cause := unused_settings(row.spec.settings).get(name):
                 raise InputError(

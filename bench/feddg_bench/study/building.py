@@ -14,7 +14,7 @@ from feddg_bench.engine.jobs import Job
 from feddg_bench.engine.optimizers import parameter_groups
 from feddg_bench.errors import InputError
 from feddg_bench.hooks.network import Network
-from feddg_bench.hooks.parts import Method
+from feddg_bench.hooks.parts import Method, overrides
 from feddg_bench.models.build import Models, build_models
 from feddg_bench.models.clip import about_clip
 from feddg_bench.models.local import scoring_reads_local
@@ -24,7 +24,7 @@ from feddg_bench.store.plans import PlannedRow
 from feddg_bench.study.blocks import Block
 from feddg_bench.study.caching import change_to_the_backbone, has_fixed_features, use_of_pixels
 from feddg_bench.study.datasets import with_own
-from feddg_bench.study.recipes import part_files, part_spec
+from feddg_bench.study.recipes import method_spec, part_files, part_spec
 
 _UNREAD_BY_A_BUILD = {"lr", "weight_decay", "momentum", "beta1", "beta2", "eps"}
 
@@ -79,6 +79,7 @@ class RowBuilder:
             study=block.study_of(place),
             asked_as=block.asked_as[place],
             varied=block.varied,
+            added=block.added,
         )
         # A search's stage waits until a trial is chosen.
         changes = {"spec": spec, "stages": [stage] if stage and not block.study.trials else []}
@@ -128,7 +129,7 @@ def spec_of(block: Block, recipe: Recipe, build: Build | None = None) -> RunSpec
     as_built = {"averages_local": build.averages_local, "own_backbone": build.own_backbone} if build else {}
     return RunSpec(
         data=data.spec,
-        method=part_spec(recipe.method, **as_built),
+        method=method_spec(recipe, **as_built),
         weighting=part_spec(recipe.weighting),
         preset=block.study.preset or "",
         settings=with_own(data.settings, block.settings).model_copy(update=recipe.own_settings),
@@ -140,7 +141,7 @@ def spec_of(block: Block, recipe: Recipe, build: Build | None = None) -> RunSpec
 
 @only_noted_code()
 def _build(block: Block, recipe: Recipe, job: Job) -> Build:
-    spec, weights, method = job.spec, job.backbone_weights, recipe.method.part
+    spec, weights, method = job.spec, job.backbone_weights, recipe.method
     settings = spec.settings
     if settings.head == "text":
         ClipText(weights).check(prompts(settings.prompt, spec.data.class_words))
@@ -169,15 +170,17 @@ def _build(block: Block, recipe: Recipe, job: Job) -> Build:
     if not job.features:
         return build
     job = job.model_copy(update={"spec": spec_of(block, recipe, build)})
-    reason = change_to_the_backbone(method, models) or use_of_pixels(job, _default_methods_job(block, job))
-    return build._replace(why_uncached=reason)
+    change = change_to_the_backbone(method, models, settings, weights)
+    return build._replace(why_uncached=change or use_of_pixels(job, _default_methods_job(block, job, method)))
 
 
-def _default_methods_job(block: Block, job: Job) -> Job | None:
+def _default_methods_job(block: Block, job: Job, method: Method) -> Job | None:
     """The same job with the default method, if a rehearsal of the two should differ."""
     spec, plain = job.spec, part_spec(Choice(block.registry.create(DEFAULT_METHOD, {}), DEFAULT_METHOD, {}))
     plain_trains = (spec.settings.train, spec.settings.head) != ("head", "text")
     if spec.method.id == plain.id or spec.method.is_reference or not plain_trains:
+        return None
+    if overrides(method, "export"):  # Its effect may come only after the last round.
         return None
     return job.model_copy(update={"spec": spec.replace(method=plain)})
 

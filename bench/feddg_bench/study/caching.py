@@ -7,6 +7,7 @@ from pathlib import Path
 import torch
 from torch import nn
 
+from feddg_bench.config.own_backbones import own_backbone
 from feddg_bench.config.plugins import describe
 from feddg_bench.config.settings import Settings
 from feddg_bench.config.study import Resources
@@ -43,7 +44,7 @@ def feature_files(settings: Settings, weights: Path | None, cache: Path) -> Feat
     return FeatureFiles(folder=cache / "features", width=width, backbone_sha256=backbone_digest(backbone))
 
 
-def change_to_the_backbone(method: Method, models: Models) -> str:
+def change_to_the_backbone(method: Method, models: Models, settings: Settings, weights: Path | None) -> str:
     """Say what a built method does that cached features would pass over, if its build shows that."""
     model = models.classifier
     if method.needs_pixels or models.auxiliary is not None:
@@ -54,7 +55,9 @@ def change_to_the_backbone(method: Method, models: Models) -> str:
         getattr(type(model), name) is not getattr(Network, name) or name in vars(model)
         for name in ("features", "feature_map", "pool")
     )
-    if own_pass or models.taken_over or not is_pure(model.eval().backbone):
+    # A `Backbone` has shown that it repeats, so its own classes of layer are trusted.
+    own_layers = frozen_backbone(settings, weights)[0].modules() if own_backbone(settings.backbone) else ()
+    if own_pass or models.taken_over or not is_pure(model.eval().backbone, set(map(type, own_layers))):
         return "changes the backbone"
     return ""
 

@@ -27,7 +27,15 @@ from feddg_bench.store.identity import DataSpec
 from feddg_bench.study.caching import feature_files
 from feddg_bench.study.fitting import fit_clients, fit_copies
 
-_UNREAD_BY_DATA = (*PER_ROW_SETTINGS, "rounds", "local_epochs", "local_steps", "track_target", "precision")
+_UNREAD_BY_DATA = (
+    *PER_ROW_SETTINGS,
+    "rounds",
+    "local_epochs",
+    "local_steps",
+    "track_target",
+    "precision",
+    "client_dropout",
+)
 
 
 @dataclass(frozen=True)

@@ -26,6 +26,8 @@ def unused_settings(settings: Settings) -> dict[str, str]:
         causes |= dict.fromkeys(["freeze", "freeze_bn"], train)
     if settings.train not in ("head", "adapter"):
         causes["views"] = train
+    if settings.clients_per_round == 1:
+        causes["client_dropout"] = "clients_per_round=1"
     if settings.head != "text":
         causes["prompt"] = f"head={settings.head}"
     if settings.has_clip:
@@ -66,12 +68,13 @@ def _require_consistent(settings: Settings) -> None:
 
 def _require_effect(recipe: Recipe, settings: Settings) -> None:
     """Refuse a method that the settings don't suit, and a recipe's own setting that has no use."""
-    method, carried = recipe.method, {name for choice in recipe.choices() for name in choice.shown}
-    if method.part.needs_text and settings.head != "text":
-        raise InputError(f"{method.name} needs CLIP, with head=text. Add --preset clip.")
+    carried = {name for choice in recipe.choices() for name in choice.shown}
     causes = unused_settings(settings)
+    for method in recipe.methods:
+        if method.part.needs_text and settings.head != "text":
+            raise InputError(f"{method.name} needs CLIP, with head=text. Add --preset clip.")
     for name in sorted(causes.keys() & carried & recipe.own_settings.keys()):
-        raise InputError(f"{method.label} has a {name}, which has no use with {causes[name]}.")
+        raise InputError(f"{recipe.methods[0].label} has a {name}, which has no use with {causes[name]}.")
 
 
 def fit_clients(settings: Settings, listing: Listing) -> Settings:

@@ -20,9 +20,9 @@ def resolve_recipes(texts: Sequence[str], layers: Layers, registry: Registry) ->
     recipes: dict[object, Recipe] = {}
     for text in texts:
         recipe = resolve(text, layers, registry)
-        if part_spec(recipe.method).is_reference and recipe.weighting.name != DEFAULT_WEIGHTING:
+        if method_spec(recipe).is_reference and recipe.weighting.name != DEFAULT_WEIGHTING:
             raise InputError(
-                f"{recipe.method.name} is a reference row and is not federated, so it has no clients for"
+                f"{recipe.methods[0].name} is a reference row and is not federated, so it has no clients for"
                 f" {recipe.weighting.name} to weigh. Drop the weighting from '{text}'."
             )
         key = training_key(recipe), recipe.stage and part_spec(recipe.stage).id
@@ -33,7 +33,7 @@ def resolve_recipes(texts: Sequence[str], layers: Layers, registry: Registry) ->
 
 def training_key(recipe: Recipe) -> object:
     """Equal for recipes that differ in their stages at most."""
-    return part_spec(recipe.method).id, part_spec(recipe.weighting).id, frozenset(recipe.own_settings.items())
+    return method_spec(recipe).id, part_spec(recipe.weighting).id, frozenset(recipe.own_settings.items())
 
 
 def part_files(recipes: Sequence[Recipe]) -> dict[str, Path]:
@@ -42,6 +42,12 @@ def part_files(recipes: Sequence[Recipe]) -> dict[str, Path]:
         value for recipe in recipes for choice in recipe.choices() for value in _values(choice).values()
     )
     return {content_name(path): path for path in {value for value in values if isinstance(value, Path)}}
+
+
+def method_spec(recipe: Recipe, **as_built: Any) -> PartSpec:
+    """Describe a recipe's method, or its stack. What the build has shown is noted on the first."""
+    first, *others = recipe.methods
+    return PartSpec.of_stack([part_spec(first, **as_built), *map(part_spec, others)])
 
 
 def part_spec(choice: Choice, **as_built: Any) -> PartSpec:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from feddg_bench.config.recipe import parse
+from feddg_bench.config.recipe import member_settings
 from feddg_bench.config.registry import kind_of
 from feddg_bench.config.resolve import Recipe, resolve
 from feddg_bench.config.settings import Settings, row_settings
@@ -29,7 +29,9 @@ class Spaces:
     def __init__(self, study: Study, rule: Rule, blocks: Sequence[Block]) -> None:
         self._trials, self._rule, self._file = study.trials or 1, rule, study.space
         self._registry = blocks[0].registry
-        self._overrides = read_space(study.space) if study.space else {}
+        self._overrides = (
+            member_settings(read_space(study.space), self._registry.all_fields) if study.space else {}
+        )
         parts = {choice.name for block in blocks for recipe in block.recipes for choice in recipe.choices()}
         for name in self._overrides:
             try:
@@ -92,11 +94,13 @@ class Spaces:
     def _declared_space(self, spec: RunSpec) -> tuple[Space, dict[str, str]]:
         """The shared ranges and those of a row's parts, with where each of the latter was declared."""
         space, origins = shared_space(spec.settings) if spec.method.trains else {}, {}
-        for part in (spec.method, spec.weighting):
+        for part in spec.parts():
             declared, fields = self._registry.find(part.name), self._registry.fields(part.name)
-            valid = [*fields, *(row_settings(spec.settings) if part is spec.method else ())]
+            valid = [*fields, *(row_settings(spec.settings) if part is not spec.weighting else ())]
             for field, search in declared.search_space.items():
                 name = f"{part.name}.{field.lower()}" if field.lower() in fields else field.lower()
+                if name in origins and space[name] != search and name not in self._overrides:
+                    raise InputError(f"{spec.method.label} has two ranges for {name}. Give one with --space.")
                 origins[name] = f"{declared.__name__}.search_space: at {field}"
                 if field.lower() not in valid:
                     raise InputError(f"{origins[name]}: {unknown('setting', field, valid)}")
@@ -106,7 +110,7 @@ class Spaces:
 
     def _given(self, row: BuiltRow) -> set[str]:
         """The settings that the user gave this recipe, by any way."""
-        typed = parse(row.block.study.methods[row.place], self._registry.aliases)
+        typed = self._registry.parse(row.block.study.methods[row.place])
         given = {*row.block.layers.changes, *(f"{part}.{field}" for part in typed for field in typed[part])}
         own = {
             choice.name: self._registry.fields(choice.name)
@@ -132,6 +136,8 @@ class Spaces:
             raise InputError(
                 "validation is scored before any stage, so it can't choose this. Use `bench run --vary`."
             )
+        elif kind_of(self._registry.find(part)) == "backbone":
+            raise InputError("all rows of a table share their backbone. Use `bench run --vary`.")
         elif field not in self._registry.fields(part):
             raise unknown(f"setting of {part}:", field, self._registry.fields(part))
         elif part not in parts:
@@ -154,5 +160,8 @@ def _require_accepted(row: BuiltRow, name: str, values: Sequence[Any], where: st
 
 def _with_caveats(parts: Sequence[PartSpec]) -> PartSpec:
     """The first of these, with every caveat that a drawn setting can bring."""
+    if parts[0].members:
+        by_member = zip(*(part.members for part in parts), strict=True)
+        return PartSpec.of_stack(list(map(_with_caveats, by_member)))
     caveats = dict.fromkeys(part.caveat for part in parts)
     return parts[0].model_copy(update={"caveat": " ".join(filter(None, caveats))})

@@ -50,7 +50,8 @@ def _caching(rows: Sequence[BuiltRow]) -> Iterator[str]:
         spec = row.planned.spec
         if row.build.why_uncached:
             yield (
-                f"{spec.method.name} runs without cached features, as it {row.build.why_uncached}:"
+                f"{'+'.join(each.name for each in spec.method.methods)} runs without cached features,"
+                f" as it {row.build.why_uncached}:"
                 " each run puts"
                 f" at least {workload(row.job).images(spec):,.0f} images through the backbone, where"
                 " the cache"

@@ -52,6 +52,7 @@ def workload_of(
 ) -> Workload:
     """Count the work from the numbers of images that the clients train on, and that are scored."""
     share, epochs = (settings.clients_per_round or len(sizes)) / len(sizes), settings.local_epochs or 0
+    share *= 1 - settings.client_dropout
     per_epoch = (batches_per_epoch(settings, size, settings.batch_size) for size in sizes)
     steps = sum(settings.local_steps or epochs * batches for batches in per_epoch)
     passes = 1 + share + (settings.metric != "accuracy")

@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 import torch
 
 from feddg_bench.config.layers import flatten
-from feddg_bench.config.recipe import DEFAULT_METHOD, parse
+from feddg_bench.config.recipe import DEFAULT_METHOD
 from feddg_bench.config.registry import Registry, is_built_in, kind_of
 from feddg_bench.config.request import AnyPath, paths
 from feddg_bench.engine.jobs import Job
-from feddg_bench.hooks.parts import Method
+from feddg_bench.hooks.parts import Backbone, Method
 from feddg_bench.hooks.tensors import Tensors, copies_on
 from feddg_bench.hooks.views import Server, Update
 from feddg_bench.system import streams
@@ -55,7 +55,9 @@ def check_conformance(
 def verdicts(recipe: str, plugins: list[Path], settings: Mapping[str, Any], device: str) -> Iterator[Verdict]:
     """Check each promise in each case, up to the first that is broken."""
     registry, changes = Registry(plugins), flatten(settings)
-    parts = [registry.find(name) for name in parse(recipe, registry.aliases)]
+    parts = [registry.find(name) for name in registry.parse(recipe)]
+    if backbones := [part.name for part in parts if issubclass(part, Backbone)]:  # Tried under FedAvg.
+        recipe, changes = DEFAULT_METHOD, {"backbone": backbones[0]} | changes
     methods = [part for part in parts if issubclass(part, Method)]
     is_reference = any(method.centralized or not method.trains for method in methods)
     unweighted = is_reference or any(kind_of(part) == "weighting" for part in parts)
@@ -111,7 +113,11 @@ def _kept_promises(
     if tilts:
         yield "honours its weights"
 
-    shared = {name: value for name, value in settings.items() if "." not in name}
+    shared = {
+        name: value
+        for name, value in settings.items()
+        if name.rpartition(".")[0] in ("", settings.get("backbone"))
+    }
     plain = sandbox.job(DEFAULT_METHOD + ending, shared, device)
     if plain.spec.id != job.spec.id:
         if (key := (plain.spec.id, device)) not in _plain_models:
@@ -131,7 +137,8 @@ def _why_runs_differ(job: Job, other_target: Job) -> str:
 
 
 def _watching_weights(method: Method, tilts: list[bool]) -> Method:
-    """Copy the method so that it also tries round 0's merge with most weight on one client or another."""
+    """Have the method also try round 0's merge with most weight on one client or another."""
+    merge = method.aggregate
 
     def merged_for(favourite: int, server: Server, updates: Sequence[Update]) -> Tensors:
         """Merge copies, and with a random stream of its own, so that the run goes on as it would have."""
@@ -142,9 +149,7 @@ def _watching_weights(method: Method, tilts: list[bool]) -> Method:
         ]
         tilted = [0.9 if index == favourite else 0.1 / (len(updates) - 1) for index in range(len(updates))]
         with streams.seeded("tilted merge", device=device):
-            return method.aggregate(
-                dataclasses.replace(server, memory=copies_on(server.memory, device)), spares, tilted
-            )
+            return merge(dataclasses.replace(server, memory=copies_on(server.memory, device)), spares, tilted)
 
     def aggregate(server: Server, updates: Sequence[Update], weights: Sequence[float]) -> Tensors:
         if server.round == 0 and len(updates) > 1 and method.trains:
@@ -154,12 +159,11 @@ def _watching_weights(method: Method, tilts: list[bool]) -> Method:
                 for name in server.trainable
             ]
             tilts.append(bool(torch.stack([move.sum() for move in moves]).sum() > 0))
-        return method.aggregate(server, updates, weights)
+        return merge(server, updates, weights)
 
     # Not a subclass, for which a method may take another path.
-    watched = copy.copy(method)
-    vars(watched)["aggregate"] = aggregate
-    return watched
+    vars(method)["aggregate"] = aggregate
+    return method
 
 
 def _copy(model: Tensors, device: torch.device) -> Tensors:

@@ -12,8 +12,9 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from feddg_bench.config.plugins import describe
+from feddg_bench.config.recipe import DEFAULT_METHOD
 from feddg_bench.config.registry import Registry
-from feddg_bench.hooks.parts import Method, Part
+from feddg_bench.hooks.parts import Backbone, Method, Part
 from feddg_bench.testing.tiny import Sandbox, Trained, tiny_settings, train_afresh
 
 log = logging.getLogger(__name__)
@@ -48,14 +49,17 @@ def _check(sandbox: Sandbox, part: type[Part], device: str) -> Finding:
     # A low rate, so that rounding errors don't grow from step to step.
     settings = tiny_settings([part]) | {"augmentation": "paper", "lr": 0.01}
     settings |= sandbox.clip_settings() if _needs_text(part) else {}
+    recipe = part.name
+    if issubclass(part, Backbone):
+        recipe, settings = DEFAULT_METHOD, settings | {"backbone": part.name}
     with _plain_cpu_kernels():
-        reference = train_afresh(sandbox.job(part.name, settings, "cpu"))
+        reference = train_afresh(sandbox.job(recipe, settings, "cpu"))
     with _comparable_with_the_cpu(device):
-        difference = _difference(train_afresh(sandbox.job(part.name, settings, device)), reference)
+        difference = _difference(train_afresh(sandbox.job(recipe, settings, device)), reference)
     if not difference <= TOLERANCE:
         return Finding(part.name, difference, "differs from the reference on the CPU.")
 
-    job = sandbox.job(part.name, settings | {"precision": "auto"}, device)
+    job = sandbox.job(recipe, settings | {"precision": "auto"}, device)
     expected = _outcome(train_afresh(job))
     if _outcome(train_afresh(job)) != expected:
         return Finding(part.name, difference, "does not repeat bit for bit.")

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from feddg_bench.config.layers import load_layers
-from feddg_bench.config.recipe import DEFAULT_METHOD, parse
+from feddg_bench.config.recipe import DEFAULT_METHOD
 from feddg_bench.config.registry import Registry, kind_of
 from feddg_bench.config.settings import Settings
 from feddg_bench.config.study import Study
@@ -46,7 +46,7 @@ def _trainings() -> list[Settings]:
     """The settings of each recipe in the suites. Those that differ only in their stages count once."""
     registry, found = Registry(), set()
     for row in (row for suite in load_suites("all") for row in suite.study_rows()):
-        parts = parse(row.recipe_on(_PACS.name), registry.aliases)
+        parts = registry.parse(row.recipe_on(_PACS.name))
         trained = frozenset(name for name in parts if kind_of(registry.find(name)) != "stage")
         found.add((load_layers("paper", None, row.settings).settings(), trained - {DEFAULT_METHOD}))
     return [settings for settings, _ in found]

@@ -12,6 +12,7 @@ from pydantic import Field
 from torch import Tensor
 
 from feddg_bench import Batch, Client, Method, Network, Search
+from feddg_methods.common.feature_styles import happens
 
 
 def mix_amplitudes(images: Tensor, partners: Tensor, own_share: Tensor) -> Tensor:
@@ -34,7 +35,7 @@ class AM(Method):
 
     def augment(self, model: Network, batch: Batch, client: Client) -> Batch:
         batch = super().augment(model, batch, client)
-        if torch.rand(()) >= self.probability:
+        if not happens(self.probability):
             return batch
         count, device = len(batch.images), batch.images.device
         partners, own_share = torch.randperm(count, device=device), torch.rand(count, device=device)

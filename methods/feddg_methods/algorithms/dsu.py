@@ -35,6 +35,7 @@ class DSU(Method):
 
     citation = "Li et al., ICLR 2022"
     version = 2
+    stack_order = 1
 
     probability: Annotated[float, Field(ge=0, le=1)] = 0.5
     smallest_map: MapSide = 7

@@ -81,6 +81,8 @@ class ELCFS(Method):
     def gradients(self, model: Network, batch: Batch, client: Client) -> None:
         """Add the plain images' gradient and, to first order, the view's after one step along it."""
         super().gradients(model, batch, client)
+        if not self.outer_weight:
+            return
         inner = current_gradients(model)
         steps = torch._foreach_clamp_min(list(inner.values()), -_GRADIENT_CLIP)
         torch._foreach_clamp_max_(steps, _GRADIENT_CLIP)

@@ -18,11 +18,12 @@ from pydantic import Field, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 from torch.optim import SGD, Optimizer
 
-from feddg_bench import Batch, Client, Method, Network, Search, Setup, Tensors
+from feddg_bench import Client, Method, Network, Search, Setup, Tensors
 from feddg_methods.common.trainable import require_trained_features
 
 _NOISE_SIZE = 512
 _LABEL_SCALE = 0.7
+_PLAYING = "playing"
 
 
 class Generator(nn.Module):
@@ -121,30 +122,26 @@ class FedADG(Method):
         settings, steps_per_epoch = client.settings, max(1, len(client.data) // client.settings.batch_size)
         steps = settings.local_steps or (settings.local_epochs or 1) * steps_per_epoch
         for step, batch in enumerate(self.batches(client)):
-            batch = self.augment(model, batch, client)
-            if step < round(self.plain_share * steps):
-                client.optimizer.zero_grad()
-                self.gradients(model, batch, client)
-                client.optimizer.step()
-            else:
-                self.play(model, batch, client)
+            if step == round(self.plain_share * steps):
+                client.memory[_PLAYING] = torch.empty(0)
+            loss = self.loss(model, self.augment(model, batch, client), client)
+            client.log("train_loss", loss)
+            descend(client.optimizer, loss)
+        client.memory.pop(_PLAYING, None)
         return self.finish(model, client)
 
-    def loss(self, model: Network, batch: Batch, client: Client) -> Tensor:
-        return smoothed_cross_entropy(model(batch.images), batch.labels, self.smoothing)
-
-    def play(self, model: Any, batch: Batch, client: Client) -> None:
-        """Step the discriminator, the classifier and the generator, in that order."""
-        codes = _LABEL_SCALE * F.one_hot(batch.labels, model.head.out_features)
-        features, reference = model.features(batch.images), model.generator(codes)
+    def loss_of_features(self, model: Any, features: Tensor, labels: Tensor, client: Client) -> Tensor:
+        """In the game, step the discriminator and the generator, and have the features fool the first."""
+        if _PLAYING not in client.memory:
+            return smoothed_cross_entropy(model.head(features), labels, self.smoothing)
+        codes = _LABEL_SCALE * F.one_hot(labels, model.head.out_features)
+        reference = model.generator(codes)
 
         def error(points: Tensor, wanted: int) -> Tensor:
             return (model.discriminator(points, codes) - wanted).square().mean()
 
         telling_apart = error(reference.detach(), 1) + error(features.detach(), 0)
         descend(client.further_optimizers["discriminator"], telling_apart)
-        classification = smoothed_cross_entropy(model.head(features), batch.labels, self.smoothing)
-        loss = (1 - self.adversarial) * classification + self.adversarial * error(features, 1)
-        client.log("train_loss", loss)
-        descend(client.optimizer, loss)
         descend(client.further_optimizers["generator"], error(reference, 0))
+        classification = smoothed_cross_entropy(model.head(features), labels, self.smoothing)
+        return (1 - self.adversarial) * classification + self.adversarial * error(features, 1)

@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from feddg_bench import Batch, Client, Method, Network, Search, Setup
+from feddg_bench import Client, Method, Network, Search, Setup
 from feddg_methods.common.towers import frozen_text_encoder
 
 
@@ -30,6 +30,7 @@ class FedCLIP(Method):
 
     citation = "Lu, Hu, Wang and Xie, arXiv:2302.13485"
     needs_text = True
+    stack_order = -3
     default_settings = {
         "optimizer": "adam",
         "lr": 5e-5,
@@ -47,8 +48,8 @@ class FedCLIP(Method):
         model.feature_adapter = Gate(model.head.in_features)
         return model
 
-    def loss(self, model: Network, batch: Batch, client: Client) -> Tensor:
+    def loss_of_features(self, model: Network, features: Tensor, labels: Tensor, client: Client) -> Tensor:
         # Each image against each image's text, so those of one class are each other's negatives.
-        logits = model(batch.images) @ F.one_hot(batch.labels, model.head.out_features).T.float()
+        logits = model.head(features) @ F.one_hot(labels, model.head.out_features).T.float()
         diagonal = torch.arange(len(logits), device=logits.device)
         return (F.cross_entropy(logits, diagonal) + F.cross_entropy(logits.T, diagonal)) / 2

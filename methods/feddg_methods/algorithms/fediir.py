@@ -12,11 +12,10 @@ from itertools import islice
 from typing import Annotated
 
 import torch
-import torch.nn.functional as F
 from pydantic import Field, NonNegativeFloat
 from torch import Tensor
 
-from feddg_bench import Batch, Client, Method, Network, Search, Server, Setup, Tensors
+from feddg_bench import Client, Method, Network, Search, Server, Setup, Tensors
 
 
 def head_gradient(model: Network, loss: Tensor) -> Tensor:
@@ -31,6 +30,7 @@ class FedIIR(Method):
 
     citation = "Guo et al., ICML 2023"
     shares = "a gradient of the head every round, which reveals feature sums by class"
+    stack_order = -1
 
     gamma: NonNegativeFloat = 1e-3
     ema: Annotated[float, Field(ge=0, lt=1)] = 0.95
@@ -49,9 +49,8 @@ class FedIIR(Method):
         for batch in islice(client.data.batches(), max(1, len(client.data) // client.settings.batch_size)):
             with torch.no_grad():
                 features = model.features(client.data.transform(batch).images)
-            gradients.append(
-                head_gradient(model, F.cross_entropy(model.head(features), batch.labels)).detach()
-            )
+            loss = super().loss_of_features(model, features, batch.labels, client)
+            gradients.append(head_gradient(model, loss).detach())
         return {"sum": torch.stack(gradients).sum(0), "batches": torch.tensor(len(gradients))}
 
     def broadcast(self, server: Server, surveys: Sequence[Tensors]) -> Tensors:
@@ -60,6 +59,8 @@ class FedIIR(Method):
         server.memory["gradient"] = self.ema * server.memory.get("gradient", 0.0) + (1 - self.ema) * mean
         return server.memory
 
-    def loss(self, model: Network, batch: Batch, client: Client) -> Tensor:
-        loss = super().loss(model, batch, client)
+    def loss_of_features(self, model: Network, features: Tensor, labels: Tensor, client: Client) -> Tensor:
+        loss = super().loss_of_features(model, features, labels, client)
+        if not self.gamma:
+            return loss
         return loss + self.gamma * (head_gradient(model, loss) - client.broadcast["gradient"]).square().sum()

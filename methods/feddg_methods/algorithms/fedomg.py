@@ -13,7 +13,7 @@ import torch
 from pydantic import NonNegativeFloat, PositiveFloat
 from torch import Tensor
 
-from feddg_bench import Method, Search, Server, Tensors, Update
+from feddg_bench import Method, Search, Server, Tensors, Update, average
 
 _EPSILON = 1e-4
 _SEARCH_STEPS = 20
@@ -64,9 +64,8 @@ class FedOMG(Method):
 
         gram = torch.stack([u @ u.T for u in map(moves, server.trainable)]).sum(0)
         steps = len(counted) * self.server_lr * match(gram.cpu().double(), self.kappa).to(gram)
-        merged = (
-            super().aggregate(server, updates, weights) if self.buffers == "average" else dict(server.start)
-        )
+        mean = average([update.model for update in updates], weights)
+        merged = mean if self.buffers == "average" else dict(server.start)
         for name in server.trainable:
             merged[name] = server.start[name] + (steps @ moves(name)).view(server.start[name].shape)
         return merged

@@ -25,6 +25,7 @@ class FedSAM(Method):
     """Sharpness-aware local steps."""
 
     citation = "Caldarola, Caputo and Ciccone, ECCV 2022"
+    stack_order = 1
 
     rho: NonNegativeFloat = 0.1
 
@@ -32,6 +33,8 @@ class FedSAM(Method):
 
     def gradients(self, model: Network, batch: Batch, client: Client) -> None:
         super().gradients(model, batch, client)
+        if not self.rho:
+            return
         ascent = self.ascent(model)
         model.zero_grad()
         with shifted(model, ascent):

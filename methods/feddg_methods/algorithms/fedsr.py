@@ -13,7 +13,7 @@ import torch.nn.functional as F
 from pydantic import NonNegativeFloat, PositiveInt
 from torch import Tensor, nn
 
-from feddg_bench import Batch, Client, Method, Network, Search, Setup
+from feddg_bench import Client, Method, Network, Search, Setup
 
 
 class ClassPrior(nn.Module):
@@ -66,6 +66,7 @@ class FedSR(Method):
 
     citation = "Nguyen, Torr and Lim, NeurIPS 2022"
     local = ("head.prior",)
+    stack_order = 1  # It takes over the head that the others have left.
 
     l2: NonNegativeFloat = 0.01
     cmi: NonNegativeFloat = 0.001
@@ -77,11 +78,11 @@ class FedSR(Method):
         model.head = GaussianHead(model.head, self.samples)
         return model
 
-    def loss(self, model: Network, batch: Batch, client: Client) -> Tensor:
-        mean, std = model.head.encode(model.features(batch.images))
+    def loss_of_features(self, model: Network, features: Tensor, labels: Tensor, client: Client) -> Tensor:
+        mean, std = model.head.encode(features)
         z = mean + std * torch.randn_like(std)
         return (
-            F.cross_entropy(model.head.classify(z), batch.labels)
+            F.cross_entropy(model.head.classify(z), labels)
             + self.l2 * z.norm(dim=1).mean()
-            + self.cmi * model.head.prior.divergence(mean, std, batch.labels).mean()
+            + self.cmi * model.head.prior.divergence(mean, std, labels).mean()
         )

@@ -51,6 +51,7 @@ class MixStyle(Method):
 
     citation = "Zhou et al., ICLR 2021"
     version = 2
+    stack_order = 1
 
     probability: Annotated[float, Field(ge=0, le=1)] = 0.5
     alpha: PositiveFloat = 0.1

@@ -48,6 +48,7 @@ class MOON(Method):
     """Contrasts local features with those of the global model and of the client's previous one."""
 
     citation = "Li, He and Song, CVPR 2021"
+    stack_order = -1
 
     mu: NonNegativeFloat = 1.0
     temperature: PositiveFloat = 0.5
@@ -67,14 +68,13 @@ class MOON(Method):
         require_trained_features(model)
         return model
 
-    def loss(self, model: Network, batch: Batch, client: Client) -> Tensor:
-        if not client.memory:  # A first turn has no previous model.
-            return super().loss(model, batch, client)
+    def penalty_on_features(
+        self, model: Network, features: Tensor, batch: Batch, client: Client
+    ) -> Tensor | None:
+        if not (self.mu and client.memory):  # A first turn has no previous model.
+            return None
         z_global, z_previous = features_under(model, [client.start, client.memory], batch.images)
-        z = model.features(batch.images)
-        return F.cross_entropy(model.head(z), batch.labels) + self.mu * contrast(
-            z, z_global, z_previous, self.temperature
-        )
+        return self.mu * contrast(features, z_global, z_previous, self.temperature)
 
     def finish(self, model: Network, client: Client) -> Tensors:
         """Remember the trained model for the client's next turn."""

@@ -87,7 +87,7 @@ class PARDON(StyleTransfer):
             copies = client.auxiliary.transfer(batch.images, client.shared[0]["styles"], self.alpha)
         plain, restyled = model.features(torch.cat([batch.images, copies])).chunk(2)
         return (
-            F.cross_entropy(model.head(plain), batch.labels)
+            self.loss_of_features(model, plain, batch.labels, client)
             + self.triplet * triplet_loss(plain, restyled, batch.labels, self.margin)
             + self.l2 * (plain.square() + restyled.square()).mean()
         )

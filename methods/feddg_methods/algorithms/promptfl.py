@@ -28,12 +28,14 @@ class PromptHead(nn.Module):
         self.text, self.context = text, nn.Parameter(context)
         self.register_buffer("endings", torch.cat(list(endings)), persistent=False)
         self.lengths = list(map(len, endings))
+        with torch.no_grad():  # This also refuses a context that makes a text too long.
+            self.out_features, self.in_features = self.texts().shape
 
     def texts(self) -> Tensor:
         return self.text.encode([torch.cat([self.context, own]) for own in self.endings.split(self.lengths)])
 
     def forward(self, features: Tensor) -> Tensor:
-        return self.text.logit_scale * F.normalize(features) @ self.texts().T
+        return self.text.logit_scale * F.normalize(features, dim=-1) @ self.texts().T
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,7 @@ class PromptFL(Method):
 
     citation = "Guo et al., 2023"
     needs_text = True
+    stack_order = -3
     default_settings = {"optimizer": "sgd", "lr": 1e-3, "lr_schedule": "cosine"}
 
     context: PositiveInt | Literal["prompt"] = 16
@@ -58,8 +61,6 @@ class PromptFL(Method):
             raise ValueError("its prompt has no words before {} to start from")
         model.feature_adapter = nn.Identity()
         model.head = PromptHead(text, context, [text.embed(name + after) for name in setup.classes])
-        with torch.no_grad():
-            model.head.texts()  # Refuses a context that makes a text too long.
         return model
 
     def table_note(self) -> str:

@@ -66,16 +66,18 @@ class RSC(Method):
             raise ValueError("it masks a feature map that is being trained, and this backbone is frozen")
         size = setup.settings.image_size
         feature_map = model.eval().feature_map(torch.zeros(1, 3, size, size))
-        if feature_map.ndim != 4 or getattr(model.backbone, "output_fmt", "NCHW") != "NCHW":
-            raise ValueError(
-                "it needs a convolutional backbone, whose features are channels × height × width"
-            )
+        needed = "it needs a convolutional backbone, whose features are channels × height × width"
+        if feature_map.ndim == 4 and getattr(model.backbone, "output_fmt", "NCHW") != "NCHW":
+            raise ValueError(needed)
+        if feature_map.ndim != 4 and self.spatial_prob:
+            raise ValueError(f"{needed}. To hide channels alone, set rsc.spatial_prob=0")
         return model
 
     def loss(self, model: Network, batch: Batch, client: Client) -> Tensor:
         z = model.feature_map(batch.images)
-        mask = self.mask(model, z, batch.labels, self.masked_share(client))
-        return F.cross_entropy(model.head(model.pool(z * mask)), batch.labels)
+        if self.drop and (share := self.masked_share(client)):
+            z = z * self.mask(model, z, batch.labels, share)
+        return self.loss_of_features(model, model.pool(z), batch.labels, client)
 
     def masked_share(self, client: Client) -> float:
         """Return the most of a batch that is masked in this round: `batch_share`, or the variant's own."""
@@ -102,7 +104,7 @@ class RSC(Method):
             fall = logits.softmax(1) - model.head(model.pool(z * (1 - hidden))).softmax(1)
             harm = (fall.gather(1, labels[:, None]).flatten() - 1e-4).clamp(min=0)
             threshold = F.pad(harm.sort(descending=True).values, (0, 1))[round(len(z) * share)]
-            return 1 - hidden * (harm > threshold).view(-1, 1, 1, 1)
+            return 1 - hidden * (harm > threshold).view(-1, *[1] * (z.ndim - 1))
 
     def _positions_to_hide(self, z: Tensor, gradient: Tensor) -> Tensor:
         images, _, height, width = z.shape
@@ -115,13 +117,15 @@ class RSC(Method):
         return hidden.view(images, 1, height, width)
 
     def _channels_to_hide(self, gradient: Tensor) -> Tensor:
-        scores, channels = gradient.mean((2, 3)), gradient.shape[1]
+        positions = {3: (1,), 4: (2, 3)}.get(gradient.ndim)  # Of tokens and of a map. A vector has none.
+        pooled = gradient.mean(positions, keepdim=True) if positions else gradient
+        scores, channels = pooled.flatten(1), pooled[0].numel()
         if self.variant == "huang":
             hidden = _mark_above_rank(scores, self._count(channels, 3.2))
         else:
             candidates = _mark_largest(scores, self._count(channels, 3.1))
             hidden = _mark_largest(candidates, self._count(channels, 3.2))
-        return hidden[..., None, None]
+        return hidden.view_as(pooled)
 
     def _count(self, total: int, divisor: float) -> int:
         """Return total / divisor at the default `drop`, and in proportion otherwise. `ga` rounds down."""

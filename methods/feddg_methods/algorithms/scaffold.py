@@ -31,7 +31,7 @@ class Scaffold(Method):
 
     def client_train(self, model: Network, client: Client) -> Tensors:
         """Train with corrected gradients, and return the client's new cᵢ."""
-        weights = model.trainable()
+        weights = {name: w for name, w in model.trainable().items() if name in client.start}  # Not local.
         totals = {name: torch.zeros_like(w) for name, w in weights.items()}
         correction = {
             name: client.broadcast.get(name, zero) - client.memory.get(name, zero)

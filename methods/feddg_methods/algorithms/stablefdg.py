@@ -106,6 +106,7 @@ class StableFDG(Method):
     citation = "Park et al., NeurIPS 2023"
     shares = "the mean and spread of its feature styles, every round, with one other client"
     version = 2
+    stack_order = -2
 
     probability: Annotated[float, Field(ge=0, le=1)] = 0.5
     exploration: NonNegativeFloat = 3.0
@@ -121,7 +122,9 @@ class StableFDG(Method):
             if setup.settings.train == "adapter":
                 raise ValueError("its attention doubles the features, so train=adapter needs attention=false")
             size = setup.settings.image_size
-            channels = model.eval().feature_map(torch.zeros(1, 3, size, size)).shape[1]
+            _, channels, *sides = model.eval().feature_map(torch.zeros(1, 3, size, size)).shape
+            if len(sides) != 2:
+                raise ValueError("its attention pools a feature map, so this backbone needs attention=false")
             model.custom_pool = Highlighter(channels)
             model.head = nn.Linear(2 * channels, model.head.out_features)
         return model
@@ -163,5 +166,7 @@ class StableFDG(Method):
         taps = dict.fromkeys(later, on_large_maps(explored, self.smallest_map))
         with model.tapped({first: shifted_and_explored} | taps):
             maps = model.feature_map(batch.images)
-        features = model.custom_pool(maps, labels) if self.attention else model.pool(maps)
-        return F.cross_entropy(model.head(features), labels)
+        features = (
+            model.feature_adapter(model.custom_pool(maps, labels)) if self.attention else model.pool(maps)
+        )
+        return self.loss_of_features(model, features, labels, client)

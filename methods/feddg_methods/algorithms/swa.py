@@ -1,6 +1,4 @@
-"""FedASAM with stochastic weight averaging on the server: FedASAM* in the GA paper.
-
-It is from FedSAM's paper (Caldarola, Caputo and Ciccone, ECCV 2022).
+"""Stochastic weight averaging on the server. `fedasam+swa` is FedASAM* in the GA paper.
 
 Departures: BatchNorm's statistics are averaged like the weights, and the final average is what every
 selection rule reports. At `cycle=1` the authors keep the learning rate constant, while here it follows
@@ -15,26 +13,24 @@ from typing import Annotated
 import torch
 from pydantic import Field, PositiveFloat, PositiveInt
 
-from feddg_bench import Client, Network, Search, Server, Setup, Tensors, Update, average
-from feddg_methods.algorithms.fedsam import FedASAM
+from feddg_bench import Client, Method, Network, Search, Server, Setup, Tensors, Update, average
 
-_COUNT = "models averaged"
+_COUNT = "model count"
 
 
 @dataclass(frozen=True)
-class FedASAMWithSWA(FedASAM):
-    """FedASAM, scored on the mean of the last rounds' models."""
+class SWA(Method):
+    """Scores the mean of the last rounds' models."""
 
-    name = "fedasam-swa"
-    title = "FedASAM*"
-    recipe_aliases = ("fedasam+swa",)
+    citation = "Caldarola, Caputo and Ciccone, ECCV 2022"
+    stack_order = 2  # It averages what the other methods have merged.
     conformance_settings = {"start": 0.1}
 
     start: Annotated[float, Field(ge=0, lt=1)] = 0.75
     cycle: PositiveInt = 1
     final_lr: PositiveFloat = 1e-4
 
-    search_space = {**FedASAM.search_space, "start": Search.linear(0.5, 0.8)}
+    search_space = {"start": Search.linear(0.5, 0.8)}
 
     def __post_init__(self) -> None:
         if self.cycle > 1:
@@ -47,7 +43,7 @@ class FedASAMWithSWA(FedASAM):
 
     def build(self, model: Network, setup: Setup) -> Network:
         if not self.averaged_rounds(setup.settings.rounds):
-            raise ValueError("it would average no model. Train more rounds, or lower fedasam-swa.start")
+            raise ValueError("it would average no model. Train more rounds, or lower swa.start")
         return model
 
     def client_train(self, model: Network, client: Client) -> Tensors:

@@ -33,8 +33,11 @@ def restyle(maps: Tensor, own: Tensor, new: Tensor) -> Tensor:
 
 
 def happens(probability: float) -> bool:
-    """Toss a coin. It is tossed on the host, so that no step waits for a device."""
-    return bool(torch.rand(()) < probability)
+    """Toss a coin. It is tossed on the host, so that no step waits for a device.
+
+    A chance of 0 draws nothing, which leaves the draws of a stack's other methods as they were.
+    """
+    return probability > 0 and bool(torch.rand(()) < probability)
 
 
 def main_stages(model: Network) -> list[str]:

@@ -76,5 +76,7 @@ class GA(Weighting):
         if self.metric != "auto":
             return self.metric
         # A fraction of a domain has too few validation images for an error rate.
-        whole_domains = len(federation.cohort) == len(federation.sizes) == federation.domains
+        whole_domains = (
+            len(federation.cohort) + federation.dropped == len(federation.sizes) == federation.domains
+        )
         return "error" if self.variant == "released" and whole_domains else "loss"

@@ -26,7 +26,7 @@ _COMMENT_OR_STRING = re.compile(
 _ESCAPE = re.compile(r"\\(?:(?P<control>[befnrt][A-Za-z]*|(?:x|u00|U000000)[01].)|.)")
 
 
-def load_suites(name: str, datasets: Sequence[str] = ()) -> list[Suite]:
+def load_suites(name: str, datasets: Sequence[str] = (), added: str = "") -> list[Suite]:
     """Read a built-in suite, `all`, or a user's file. The data sets that a command names replace its own."""
     if name.lower() in (*BUILT_IN, "all") and not Path(name).is_file():
         names = PAPER_TABLES if name.lower() == "all" else [name.lower()]
@@ -35,6 +35,7 @@ def load_suites(name: str, datasets: Sequence[str] = ()) -> list[Suite]:
         suites = [_read(Path(name), name)]
     else:
         raise unknown("suite", name, [*BUILT_IN, "all", "FILE.toml"])
+    suites = [suite.with_parts(added) for suite in suites]
     return [suite.model_copy(update={"datasets": list(datasets)}) for suite in suites] if datasets else suites
 
 
@@ -46,6 +47,7 @@ def study_of(suites: Sequence[Suite], given: Study) -> Study:
         datasets=[first.beside(name) for name in first.datasets] or given.datasets,
         preset=given.preset or first.preset,
         select=given.select or first.select,
+        with_=first.with_,
         trials=first.trials,
         space=first.space and Path(first.beside(first.space)),
     )

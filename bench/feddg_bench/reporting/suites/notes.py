@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import Any
 
 from feddg_bench.config.study import Study
 from feddg_bench.reporting import captions, notes
@@ -154,17 +155,18 @@ def remedies(suite: Suite, panels: Sequence[Panel]) -> Remedies:
 def _command_for_absent_rows(panel: Panel, panels: Sequence[Panel]) -> Remedies:
     """Give `bench reproduce` the user's settings of the runs that exist, here or on other data."""
     suite, dataset = panel.suite, panel.suite.beside(panel.dataset)
+    asked: dict[str, Any] = {"suite": suite.source, "with_": suite.with_}
     fixed = {name for line in suite.rows for name in suite.settings_of(line)}
     if panel.stored and not panel.rows:
         any_row = panel.stored.only(panel.stored.rows[:1])
-        return suite_command(any_row, suite.source, lambda row, name: name in fixed or name in row.labelled)
+        return suite_command(any_row, asked, lambda row, name: name in fixed or name in row.labelled)
     like = next((each for each in (panel, *panels) if each.results), None)
     if not (like and like.results):
-        return Remedies([Study(suite=suite.source, datasets=[dataset]).command()], [])
+        return Remedies([Study(**asked, datasets=[dataset]).command()], [])
     places, matcher = {row: place for place, row in like.rows.items()}, like.matcher
 
     def is_supplied(row: Row, name: str) -> bool:
         met = matcher.defaults(places[row], row).keys() - matcher.departures(places[row], row)
         return name in fixed or name in met or name in matcher.asked(places[row], row)
 
-    return suite_command(like.results, suite.source, is_supplied, "" if like is panel else dataset)
+    return suite_command(like.results, asked, is_supplied, "" if like is panel else dataset)

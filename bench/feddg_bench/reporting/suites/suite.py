@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, StrictBool, StrictInt, model_validator
 
 from feddg_bench.config.layers import PRESETS, flatten, normal_key, overlay
-from feddg_bench.config.recipe import DEFAULT_METHOD, DEFAULT_WEIGHTING, parse, part_name
+from feddg_bench.config.recipe import DEFAULT_METHOD, DEFAULT_WEIGHTING, parse, part_name, with_parts
 from feddg_bench.config.settings import Settings
 from feddg_bench.config.strict import Strict
 from feddg_bench.config.study import MAX_TRIALS, StudyRow
@@ -17,6 +17,7 @@ from feddg_bench.config.values import as_text
 from feddg_bench.data.catalog import KNOWN
 from feddg_bench.data.names import key
 from feddg_bench.errors import InputError, unknown
+from feddg_bench.reporting.tables.latex import escape
 from feddg_bench.reporting.tables.scores import Style
 from feddg_bench.results.selection import rule_named
 
@@ -151,6 +152,19 @@ class Line(Strict):
     def variant(self, dataset: str) -> "Variant | Line":
         return self.on.get(key(dataset), self)
 
+    def with_parts(self, added: str) -> Self:
+        """Add parts to a measured row and to its name. It then stands beside no published figure."""
+        if not self.recipe or (recipe := with_parts(self.recipe, added)) == self.recipe:
+            return self
+        ending = recipe.removeprefix(self.recipe).replace("+", " + ")
+        changes = {
+            "recipe": recipe,
+            "on": {name: Variant(recipe=with_parts(each.recipe, added)) for name, each in self.on.items()},
+            "title": self.title and self.title + ending,
+            "latex": self.latex and self.latex + escape(ending),
+        }
+        return self.model_copy(update=changes | {"published": {}, "published_as": None})
+
     def with_weighting(self, weighting: str) -> Self:
         on = {
             name: each.model_copy(update={"recipe": f"{each.recipe}+{weighting}"})
@@ -168,6 +182,8 @@ class Suite(Strict):
     rows: list[Line] = Field(min_length=1)
     weighting: Annotated[str, AfterValidator(_weighting)] = ""
     """Each row runs without it and with it."""
+    with_: _Recipe = Field("", alias="with")
+    """Parts that are added to every row."""
     select: Annotated[str, AfterValidator(lambda name: rule_named(name).name)] | None = None
     title: str = ""
     """A caption that goes on to state the protocol, so that no second table is needed for that."""
@@ -221,6 +237,22 @@ class Suite(Strict):
     @property
     def measured(self) -> list[tuple[int, Line]]:
         return [(place, line) for place, line in enumerate(self.lines) if line.recipe]
+
+    def with_parts(self, more: str = "") -> "Suite":
+        """Add the parts of `with`, and these, to every row."""
+        if not (added := with_parts(self.with_, more) if self.with_ else more):
+            return self
+        rows, base = [row.with_parts(added) for row in self.rows], self.baseline_place
+        baseline = None if base is None else rows[base].title or rows[base].recipe
+        # A copy would keep its cached lines.
+        fields = {name: getattr(self, name) for name in Suite.model_fields}
+        changes: dict[str, Any] = {
+            "rows": rows,
+            "with_": added,
+            "baseline": baseline,
+            "published_table": None,
+        }
+        return Suite.model_construct(**fields | changes)
 
     def study_rows(self) -> list[StudyRow]:
         return [self.study_row(line) for _, line in self.measured]
@@ -280,7 +312,8 @@ class Suite(Strict):
             )
             if line.recipe and first != place:
                 yield f"rows.{place}.recipe", f"rows.{first} has {line.recipe} already."
-        parts = {name for _, line in self.measured for name in parse(line.recipe)} | {DEFAULT_METHOD}
+        recipes = [DEFAULT_METHOD, *(with_parts(line.recipe, self.with_) for _, line in self.measured)]
+        parts = {name for recipe in recipes for name in parse(recipe)}
         for heading, name in self.ticks.items():
             if part_name(name.rpartition(".")[0] or name) not in parts and not is_shared_setting(name):
                 yield f"ticks.{heading}", unknown("part or setting", name, [*parts, *Settings.model_fields])

@@ -77,16 +77,15 @@ def _settings(side: _Side) -> dict[str, Any]:
         **({"class names": ", ".join(data.class_words)} if data.class_words else {}),
         "target": spec.place,
         "seed": spec.seed,
-        "method": spec.method.name,
+        "method": "+".join(each.name for each in spec.method.methods),
         "weighting": spec.weighting.name,
     } | spec.all_settings()
 
 
 def _code(side: _Side) -> dict[str, Any]:
-    parts = side.spec.method, side.spec.weighting
     return {
         part.name: f"version {part.version}, " + (f"plugin {part.code}" if part.code else "built in")
-        for part in parts
+        for part in side.spec.parts()
     }
 
 

@@ -1,4 +1,4 @@
-"""Release 1's checkpoint entries, in today's shape.
+"""Earlier releases' checkpoint entries, in today's shape.
 
 Entries are told apart by their names and not by the checkpoint's format. A client's entry is rewritten only
 when that client trains, so a resumed checkpoint can hold both shapes.
@@ -17,6 +17,9 @@ def read_entry(entry: str, read_stored: Callable[[str], dict[str, Any]]) -> dict
     parameters, and only the method's hooks know their order, so the numbers can't be turned into names here.
     """
     tensors = read_stored(entry)
+    if entry == "server" and "models averaged" in tensors:  # FedASAM*, whose memory is now that of a stack.
+        count = tensors.pop("models averaged")
+        return {f"swa/{name}": tensor for name, tensor in (tensors | {"model count": count}).items()}
     if not entry.startswith("client-"):
         return tensors
     if not tensors:

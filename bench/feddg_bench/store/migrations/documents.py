@@ -10,7 +10,6 @@ Body = dict[str, Any]
 # Release 1 had these in its reports' code. Parts now declare them, and records hold them.
 _DECLARED: dict[str, Body] = {
     "ga": {"controls": ["size", "uniform"], "note": "GA: the {variant} variant, with step {step}."},
-    "fedasam-swa": {"aliases": ["fedasam+swa"], "note": ""},
     "rsc": {"note": "RSC of version 1: the rule of GA's code, whose spatial mode drops positions at random."},
 }
 
@@ -24,7 +23,7 @@ def upgrade(kind: str, format: int, body: Body) -> Body:
 
 
 def _spec(body: Body) -> Body:
-    return body | {"method": _part(body["method"]), "weighting": _part(body["weighting"])}
+    return body | {"method": _as_stack(_part(body["method"])), "weighting": _part(body["weighting"])}
 
 
 def _part(body: Body) -> Body:
@@ -32,6 +31,33 @@ def _part(body: Body) -> Body:
         return body
     declared = _DECLARED[body["name"]]
     return body | declared | {"note": declared["note"].format_map(body["settings"])}
+
+
+def _as_stack(method: Body) -> Body:
+    """FedASAM* was one part. It is the stack of that name today, with the same id."""
+    if method["name"] != "fedasam-swa" or method["code"] or "members" in method:
+        return method
+    typed = method["label"].split(":")[1:]
+    members: list[Body] = []
+    for name, title in (("fedasam", "FedASAM"), ("swa", "SWA")):
+        shown = [text for text in typed if _owner(text.partition("=")[0]) == name]
+        settings = {key: value for key, value in method["settings"].items() if _owner(key) == name}
+        own = {"name": name, "title": title, "label": ":".join([name, *shown]), "settings": settings}
+        members.append(method | own | {"aliases": [], "version": method["version"] if name == "swa" else 1})
+    label = "+".join(member["label"] for member in members)
+    return method | {"label": label, "title": "FedASAM + SWA", "aliases": [], "members": members}
+
+
+def _owner(field: str) -> str:
+    return "swa" if field in ("start", "cycle", "final_lr") else "fedasam"
+
+
+def _by_member(values: Body) -> Body:
+    split = ((*key.rpartition("."), value) for key, value in values.items())
+    return {
+        (_owner(field) if part == "fedasam-swa" else part) + dot + field: own
+        for part, dot, field, own in split
+    }
 
 
 def _record(body: Body) -> Body:
@@ -65,6 +91,7 @@ def _claim_with_study(body: Body) -> Body:
         named[name]: path for name, path in study["settings"].items() if str(named.get(name))[:7] == "sha256:"
     }
     return body | {
+        "spec": _spec(body["spec"]),
         "study": study,
         "keep_models": study.pop("keep_models", "all"),
         "files": files | body.get("files", {}),
@@ -89,14 +116,20 @@ def _search_as_plan(body: Body) -> Body:
         "seed": run["seed"],
         "source": run.get("source"),
     }
+    run, tuning, trials = _spec(run), body["tuning"], body["trials"]
+    if "members" in run["method"]:
+        held = list(_by_member(dict.fromkeys(tuning["held"])))
+        tuning = tuning | {"space": _by_member(tuning["space"]), "held": held}
+        trials = [trial | {"drawn": _by_member(trial["drawn"])} for trial in trials]
     return {
-        "rows": [{"spec": run, "stage": body["stage"], "tuning": body["tuning"]}],
-        "cells": [place | trial | {"trial": number} for number, trial in enumerate(body["trials"])],
+        "rows": [{"spec": run, "stage": body["stage"], "tuning": tuning}],
+        "cells": [place | trial | {"trial": number} for number, trial in enumerate(trials)],
     }
 
 
 _STEPS: dict[str, list[tuple[int, Callable[[Body], Body]]]] = {
     "Record": [(1, _record)],
+    "RunSpec": [(2, _spec)],  # In an exported model.
     "StageRecord": [(1, _stage_record)],
     "Claim": [(1, _claim_with_request), (2, _claim_with_study)],
     "Plan": [(2, _search_as_plan)],
