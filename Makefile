@@ -37,7 +37,7 @@ reference: .venv/installed
 
 # Repeats the study of GA from nothing, beside the committed one. It can be stopped and repeated.
 study: .venv/installed
-	$(BIN)/bench reproduce results/study.toml --preset probe --set precision=auto --set scaffold.variant=stable --seeds 0-9 --results results/study-again --reports reports/study-again
+	$(BIN)/bench reproduce results/study.toml --preset probe --set precision=auto --set head_init=random --set scaffold.variant=stable --seeds 0-9 --results results/study-again --reports reports/study-again
 
 # Reports are made from a copy of the records alone, so that unfinished runs and local paths stay out.
 define copy_records

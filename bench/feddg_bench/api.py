@@ -49,7 +49,8 @@ def tune(
 ) -> pd.DataFrame:
     """Search each recipe's settings on an equal budget. Return a row for each chosen trial.
 
-    `options` are those of `run`, but for `vary`. Losing trials keep no models unless `keep_models` is given.
+    `options` are those of `run`, but for `vary`, and `search` is `per-seed` or `once`.
+    Losing trials keep no models unless `keep_models` is given.
     """
     return run(methods, trials=trials, space=space, **options)
 
@@ -66,19 +67,28 @@ def report(
     partial: bool = False,
     trials: bool = False,
     metric: str | None = None,
+    gains: bool = False,
+    baseline: str | None = None,
+    margin: float | None = None,
 ) -> pd.DataFrame:
     """Read one or more stores: a row per recipe, target and seed, or with `history` per round and client too.
 
     With `partial`, unfinished runs have the state `unfinished`, and the history holds their rounds so far.
     With `trials`, there is a row for each trial of a search, without target scores.
+    With `gains`, there is a row for each gain, with its intervals and verdicts.
     """
-    if history and trials:
-        raise InputError("history and trials each give a frame of their own. Ask for one.")
+    if history + trials + gains > 1:
+        raise InputError("history, trials and gains each give a frame of their own. Ask for one.")
+    if (baseline or margin) and not (gains or out):
+        raise InputError("baseline and margin are for gains. Add gains=True, or out.")
     conditions = {name: [value] for name, value in flatten(where or {}).items()}
     chosen = Filter(names(dataset), _recipes(methods), where=conditions)
     found = load(paths(results), None, chosen, rule_named(select), metric_named(metric) if metric else None)
+    made = Report(found, baseline, complete_suites(found) if out else (), partial, margin=margin)
     if out:
-        Report(found, suites=complete_suites(found), partial=partial).write(Path(out))
+        made.write(Path(out))
+    if gains:
+        return _typed(made.gains_frame())
     if history:
         return history_frame(found, partial)
     return _typed(trials_frame(found) if trials else runs_frame(found, partial))

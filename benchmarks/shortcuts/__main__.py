@@ -10,8 +10,7 @@ import pandas as pd
 
 import feddg_bench
 from feddg_bench.engine.devices import choose_device, choose_precision
-from feddg_bench.reporting.tables.standard import interval_text
-from feddg_bench.results.statistics import paired_gain
+from feddg_bench.results.statistics import over_seeds
 
 SHORT = {"image_size": 64, "batch_size": 16, "rounds": 5, "local_steps": 10}
 # Each differs from the one before in one thing.
@@ -26,8 +25,10 @@ else:
 
 
 def cells(scores: pd.Series, before: pd.Series | None) -> str:
-    gain = None if before is None else paired_gain(list(scores - before))
-    change = f"{gain.mean:+.2f} {interval_text(gain)}" if gain else ""
+    gain = None if before is None else over_seeds(scores - before)
+    change = (
+        "{:+.2f} [{:+.2f}, {:+.2f}]".format(gain.mean, *gain.interval() or [gain.mean] * 2) if gain else ""
+    )
     return f"{scores.mean():.2f} ± {scores.std():.2f} | {change}"
 
 

@@ -69,8 +69,8 @@ def test_run_prints_a_table_and_writes_reports(bench, tiny):
     assert "Method a b c d Avg Worst" in result.out and "fedsr+ga" in result.out and "±" in result.out
     assert "[16/16]" in result.err and "\x1b" not in result.err + result.raw
     assert "\\toprule" in report_file("tables/tiny-accuracy.tex").read_text()
-    at_the_top = {"report.html", "report.md", "report.tex", "runs.csv", "history.csv", "tables", "plots"}
-    assert {file.name for file in report_file("").iterdir()} == at_the_top
+    at_the_top = {"report.html", "report.md", "report.tex", "runs.csv", "history.csv", "gains.csv"}
+    assert {file.name for file in report_file("").iterdir()} == at_the_top | {"tables", "plots"}
     assert report_file("plots/tiny-rounds.pdf").is_file() and str(report_file("")) in result.err
 
     runs = list(csv.DictReader(io.StringIO(bench("report", "--format", "csv").raw)))

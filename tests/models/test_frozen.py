@@ -166,3 +166,11 @@ def test_a_run_that_release_1_began_keeps_its_count_and_tables_keep_the_two_apar
         record_of(train("fedavg", tiny, settings, results="fresh"), "fedavg", "fresh").rounds[2].clients
         == old.rounds[2].clients
     )
+
+
+@pytest.mark.parametrize("recipe", ["fedavg", "fedsr", "moon:projection=8", "stablefdg"])
+def test_a_zero_head_starts_with_no_opinion_and_changes_no_other_weight(tiny, recipe):
+    zero, drawn = (open_run(recipe, tiny, {"head_init": start}).task.replica for start in ("zero", "random"))
+    logits = zero.load(zero.initial).eval()(torch.rand(2, 3, 16, 16))
+    assert logits.max() == logits.min()
+    assert len([name for name, own in zero.initial.items() if not own.equal(drawn.initial[name])]) == 2

@@ -61,11 +61,11 @@ def table(bench, no_plots):
 def test_her_rows_order_titles_marks_and_gains(stored, table):
     top = 'caption = "Short."\nlabel = "tab:main"\ndecimals = 1\nmarks = ["bold", "underline"]'
     cells, latex, warnings = table(suite(top + '\nbaseline = "fedavg"\nenvironment = "table*"'))
-    # The differences are 3, 4 and 5, so the interval is 4 ± 4.303 / √3.
+    # The differences are 3, 4 and 5, and the store's table has three comparisons. So it is 4 ± 7.649 / √3.
     assert cells[1:] == [
-        ["Ours & co", *["76.0 ± 3.0"] * 5, "'+4.0 [+1.5, +6.5]"],
-        ["FedOMG§", "98.0", "89.7", "81.4", "84.3", "88.4", "–"],
-        ["FedAvg", *["72.0 ± 2.0"] * 5, ""],
+        ["Ours & co", *["76.0 ± 3.0"] * 5, "'+4.0 [-0.4, +8.4]", "undecided / undecided"],
+        ["FedOMG§", "98.0", "89.7", "81.4", "84.3", "88.4", "–", ""],
+        ["FedAvg", *["72.0 ± 2.0"] * 5, "", ""],
         [
             "FedSR",
             "90.0 ± 0.0",
@@ -73,7 +73,8 @@ def test_her_rows_order_titles_marks_and_gains(stored, table):
             "60.0 ± 0.0",
             "50.0 ± 0.0",
             "65.0 ± 0.0",
-            "'-7.0 [-12.0, -2.0]",
+            "'-7.0 [-15.8, +1.8]",
+            "undecided / undecided",
         ],
     ]
     assert re.findall(r"textbf\{(\d+)", latex) == ["76", "76", "76", "76", "90"]
@@ -214,7 +215,7 @@ def test_a_wrong_key_or_value_is_refused_by_name(bench, top, row, message):
 def test_a_tuned_suite_trains_what_it_lacks(bench, tiny, no_plots):
     given = ["--preset", "demo", "--seeds", "0", "--targets", "d", "--jobs", "1"]
     top = f"datasets = ['{tiny}']\ntrials = 2\nsettings = {{ rounds = 1, local_steps = 2, batch_size = 8 }}"
-    assert "tuned with 2 trial(s)" in bench("reproduce", suite(top, rows_of("fedavg")), *given).out
+    assert "every row has 2 trial(s)" in bench("reproduce", suite(top, rows_of("fedavg")), *given).out
     file = suite(top, rows_of("fedprox", "fedavg"))
     printed = bench("report", "--suite", file).raw
     assert "Not run with 2 trial(s): fedprox" in printed

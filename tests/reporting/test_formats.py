@@ -42,7 +42,7 @@ def test_the_standalone_document_compiles(written):
 
 def test_each_table_can_be_input_with_booktabs_alone(written):
     inputs = [f"\\input{{{file}}}" for file in written.glob("tables/*.tex")]
-    assert len(inputs) == 4
+    assert len(inputs) == 5
     text = compiled(
         f"\\documentclass{{article}}\\usepackage{{booktabs}}\\begin{{document}}{''.join(inputs)}\\end{{document}}"
     )
@@ -87,4 +87,4 @@ def test_markdown_keeps_its_columns(written):
     from markdown_it import MarkdownIt
 
     html = MarkdownIt().enable("table").render((written / "report.md").read_text())
-    assert "&lt;img src=x&gt;|*a*</th>" in html and "<script>" not in html and html.count("<table>") == 4
+    assert "&lt;img src=x&gt;|*a*</th>" in html and "<script>" not in html and html.count("<table>") == 5

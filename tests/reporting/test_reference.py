@@ -71,12 +71,14 @@ def test_the_study_is_whole_and_each_chosen_trial_validated_best():
     assert trials.validation.max().to_dict() == chosen.source_val.to_dict()
 
 
-def test_the_results_page_repeats_the_reports_rows():
+def test_the_results_page_repeats_the_reports_rows(bench):
     lines = (ROOT / "docs/results.md").read_text().splitlines()
     rows = {line for line in lines if line.startswith("|") and ("±" in line or "\\[" in line)}
     reported = {
         line for name in SUITES for line in (ROOT / "reports" / name / "report.md").read_text().splitlines()
     }
+    copy_records("study")
+    reported |= set(bench("report", "--results=results/study", "--format=markdown").raw.splitlines())
     assert rows and rows <= reported
 
 

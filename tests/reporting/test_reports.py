@@ -45,7 +45,7 @@ def test_a_small_gain_is_no_win(bench):
     store_row("fedavg+ga", [81, 81.5, 84.5])
     printed = bench("report").out
     assert "fedavg 82.00 ± 2.00" in printed
-    assert "fedavg+ga fedavg +0.33 [-1.56, +2.23] 2/3 0.529 can't decide; about 44 seeds would" in printed
+    assert "fedavg+ga fedavg +0.33 [-1.56, +2.23] undecided" in printed
     assert "better" not in printed
 
 
@@ -54,7 +54,8 @@ def test_a_clear_gain_and_the_uniform_control(bench):
     store_row("fedavg+uniform", [73.2, 78, 83])
     store_row("fedavg+ga", [73, 78.1, 83.2])
     printed = bench("report").out
-    assert "fedavg+ga fedavg +3.10 [+2.85, +3.35] 3/3 <0.001 better" in printed
+    # The gains' SD is 0.1, and t is 6.205 for two comparisons.
+    assert "fedavg+ga fedavg +3.10 [+2.74, +3.46] better" in printed
     assert "fedavg+ga fedavg+uniform +0.03" in printed and "fedavg+ga fedavg S +3.10" in printed
     assert "fedavg fedavg+uniform -3.07" in bench("report", "--baseline", "Uniform").out
     assert "Did you mean" in bench("report", "--baseline", "fedavgg", expect=2).err
@@ -72,7 +73,7 @@ def test_one_seed_has_no_error_bar(bench):
     store_row("fedavg", [80])
     store_row("fedavg+ga", [81])
     printed = bench("report").out
-    assert "±" not in printed and "one seed can't decide" in printed
+    assert " ± " not in printed and "One seed gives no interval" in printed
 
 
 def test_partial_means_are_explained_only_where_they_can_occur(bench):
@@ -181,7 +182,7 @@ def test_a_gain_says_when_its_sides_ran_in_different_precisions(bench):
     assert "different precisions" not in bench("report").out
     store("fedsr+ga", "photo", 1, 61, environment=bf16)
     note = "fedsr + GA over fedsr: the two sides ran in different precisions in 1 of 2 pairs of runs (bf16"
-    assert note in bench("report").out and bench("report", "--suite", "table1").out.count(note) == 3
+    assert note in bench("report").out and bench("report", "--suite", "table1").out.count(note) == 4
 
 
 def test_a_subsample_is_captioned_as_one(bench):

@@ -94,6 +94,8 @@ def _value(field: str, own: Flag, typed: Any) -> Any:
 Cache = Annotated[Path | None, _option("cache")]
 Plugins = Annotated[list[Path] | None, _option("plugins")]
 Select = Annotated[str | None, _option("select")]
+Baseline = Annotated[str | None, _option("baseline")]
+Margin = Annotated[float | None, _option("margin")]
 Device = Annotated[str, _option("device")]
 Traceback = Annotated[bool, _option("traceback")]
 Stores = Annotated[

@@ -57,14 +57,15 @@ def report(
     trials: Annotated[
         bool, flag("Print CSV with a row per trial of `bench tune`, without target scores.", None, "--trials")
     ] = False,
+    gains: Annotated[
+        bool, flag("Print CSV with a row per gain, with its intervals and verdicts.", None, "--gains")
+    ] = False,
     partial: Annotated[
         bool, flag("Also show unfinished runs' rounds so far, apart from the results.", None, "--partial")
     ] = False,
     out: Annotated[Path | None, flag("Also write every format, and the plots, here.", "DIR")] = None,
-    baseline: Annotated[
-        str | None,
-        flag("Compare every recipe with this one, in place of each weighting with its controls.", "RECIPE"),
-    ] = None,
+    baseline: flags.Baseline = None,
+    margin: flags.Margin = None,
     suite: Annotated[
         str | None,
         flag(
@@ -93,24 +94,28 @@ def report(
     format = format.lower()
     if format not in FORMATS:
         raise unknown("format", format, FORMATS)
-    if history and trials:
-        raise InputError("--history and --trials each print a CSV of their own. Give one.")
-    if (history or trials) and format not in ("text", "csv"):
-        raise InputError(f"--{'history' if history else 'trials'} is printed as CSV, not as {format}.")
-    if (history or trials or format == "csv") and (suite or baseline or per_class) and not out:
-        log.warning(
-            "CSV holds the runs and no tables, so --suite, --baseline and --per-class have no effect"
-            " without --out."
-        )
+    frames = [
+        name for name, asked in {"--history": history, "--trials": trials, "--gains": gains}.items() if asked
+    ]
+    if len(frames) > 1:
+        raise InputError(f"{' and '.join(frames)} each print a CSV of their own. Give one.")
+    if frames and format not in ("text", "csv"):
+        raise InputError(f"{frames[0]} is printed as CSV, not as {format}.")
+    of_tables = {} if gains else {"--suite": suite, "--baseline": baseline, "--margin": margin}
+    unread = [name for name, given in (of_tables | {"--per-class": per_class}).items() if given]
+    if (frames or format == "csv") and unread and not out:
+        log.warning(f"This CSV holds no tables, so {' and '.join(unread)} can have no effect without --out.")
     chosen = _filter(dataset, methods, targets, seeds, where)
-    suites = load_suites(suite, chosen.datasets) if suite else []
+    suites = load_suites(suite, chosen.datasets, baseline=baseline) if suite else []
     rule = rule_named(select or (suites and suites[0].select) or SOURCE_VAL.name)
     found = load(results or [RESULTS], None, chosen, rule, metric_named(metric) if metric else None)
-    made = Report(found, baseline, suites or complete_suites(found), partial, per_class)
+    made = Report(found, baseline, suites or complete_suites(found), partial, per_class, margin)
     if history:
         sys.stdout.writelines(history_csv(found, partial))
     elif trials:
         print(frame_csv(trials_frame(found)), end="")
+    elif gains:
+        print(frame_csv(made.gains_frame()), end="")
     else:
         print(made.printed(format, colour=sys.stdout.isatty()), end="")
     if partial and not any(table.unfinished for table in found.tables):

@@ -54,15 +54,22 @@ def run(
 def tune(
     methods: Annotated[list[str], flag("Recipes. Each is searched with the same number of trials.", "R1,R2")],
     dataset: Datasets = None,
-    trials: Annotated[int, flag("For each recipe, target and seed. Trial 0 has the defaults.", "N")] = TRIALS,
+    trials: Annotated[int, flag("In each search. Trial 0 has the defaults.", "N")] = TRIALS,
     space: Annotated[Path | None, flag("Ranges that override the parts' own.", "FILE.toml")] = None,
+    search: Annotated[
+        str | None,
+        flag(
+            "per-seed, the default, or once: search on one further seed, and repeat the best on each.", "HOW"
+        ),
+    ] = None,
     reports: Reports = REPORTS,
     dry_run: DryRun = False,
     **options: Any,
 ) -> None:
     """Search each recipe's settings on an equal budget, and print the table of the chosen trials."""
-    asked = {"methods": added_up(methods), "datasets": _datasets(dataset) or ["digits"]}
-    _carry_out(*study_and_resources(**asked, trials=trials, space=space, **options), reports, dry_run)
+    asked: dict[str, Any] = {"methods": added_up(methods), "datasets": _datasets(dataset) or ["digits"]}
+    asked |= {"trials": trials, "space": space, "search": search}
+    _carry_out(*study_and_resources(**asked, **options), reports, dry_run)
 
 
 @with_flags()
@@ -82,7 +89,7 @@ def reproduce(
     from feddg_bench.reporting.suites.files import load_suites, study_of
 
     study, resources = study_and_resources(suite=suite, **options)
-    suites = load_suites(suite, _datasets(dataset), study.with_)
+    suites = load_suites(suite, _datasets(dataset), study.with_, study.baseline)
     _carry_out(study_of(suites, study), resources, reports, dry_run, suites)
 
 
@@ -132,6 +139,7 @@ def _on_pacs(study: Study) -> Study:
         datasets=["pacs"],
         vary=study.vary,
         with_=study.with_,
+        baseline=study.baseline,
         plugins=study.plugins,
         settings={name: value for name, value in settings.items() if "." in name},
     )

@@ -73,6 +73,7 @@ class Settings(BaseModel):
     val_ties: Literal["later", "earlier"] = "later"
     copies: Literal["skip", "score"] = "score"  # Every preset skips them.
     client_dropout: Annotated[float, Field(ge=0, le=0.99)] = 0.0
+    head_init: Literal["random", "zero"] = "random"
 
     @property
     def has_clip(self) -> bool:

@@ -26,7 +26,9 @@ _FORMS = (
 def shared_space(settings: Settings) -> Space:
     """The optimiser's settings that every row searches."""
     rates = {"all": Search.times(0.2, 6), "lora": Search.log(3e-5, 3e-3)}
-    space = {"lr": rates.get(settings.train, Search.log(1e-4, 1e-2)), "weight_decay": Search.log(1e-6, 1e-2)}
+    # AdamW shrinks a weight by the rate times the decay, which is too little to matter below this range.
+    decay = Search.log(0.03, 3) if settings.optimizer == "adamw" else Search.log(1e-6, 1e-2)
+    space = {"lr": rates.get(settings.train, Search.log(3e-4, 1e-2)), "weight_decay": decay}
     # Otherwise it would be a second learning rate for the same weights, or one for none.
     if settings.train != "head" and settings.head == "linear":
         space["head_lr_factor"] = Search.choice(1, 3, 10)

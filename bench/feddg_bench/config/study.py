@@ -7,7 +7,7 @@ from functools import cache
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, get_type_hints
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, field_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, ValidationError, field_validator
 
 from feddg_bench.config.recipe import with_parts
 from feddg_bench.config.request import join_names, kept_classes, names, paths, seed_list
@@ -22,7 +22,8 @@ MAX_TRIALS = 1000
 KEEP_MODELS = ("all", "selected", "none")
 WHILE_LEADING = "while-leading"
 """What a trial keeps unless the user says otherwise: all of its models, until another trial beats it."""
-_CHOICES = {"split": ("leave-one-out", "fixed"), "keep_models": KEEP_MODELS}
+MARGIN = 1.0
+_CHOICES = {"split": ("leave-one-out", "fixed"), "keep_models": KEEP_MODELS, "search": ("per-seed", "once")}
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,12 @@ def flag_name(field: str, flag: Flag) -> str:
     return flag.name or f"--{field.replace('_', '-')}"
 
 
+def checked_margin(points: float | None) -> float | None:
+    if points is not None and not 0 < points <= 100:
+        raise InputError(f"The margin is in points, above 0 and up to 100. {points:g} is not.")
+    return points
+
+
 _Names = Annotated[list[str], BeforeValidator(lambda value: names(value or []))]
 
 
@@ -70,17 +77,21 @@ class StudyRow(BaseModel):
     """The command can't override these."""
     defaults: dict[str, dict[str, Any]] = {}
     """By preset. The command can override these."""
+    like: "StudyRow | None" = None
+    """The row whose chosen settings it takes."""
 
     def recipe_on(self, dataset: str) -> str:
         return self.on.get(dataset, self.recipe)
 
     def with_parts(self, added: str) -> "StudyRow":
         on = {dataset: with_parts(recipe, added) for dataset, recipe in self.on.items()}
-        return self.model_copy(update={"recipe": with_parts(self.recipe, added), "on": on})
+        like = self.like and self.like.with_parts(added)
+        return self.model_copy(update={"recipe": with_parts(self.recipe, added), "on": on, "like": like})
 
     def id_on(self, dataset: str) -> str:
         """Hash what it asks for on a data set, by which a plan remembers that it has asked."""
-        return json_digest([self.recipe_on(dataset), {k: as_text(v) for k, v in self.settings.items()}])[:16]
+        asked = [self.recipe_on(dataset), {k: as_text(v) for k, v in self.settings.items()}]
+        return json_digest([*asked, self.like.id_on(dataset)] if self.like else asked)[:16]
 
 
 class Study(BaseModel):
@@ -97,6 +108,7 @@ class Study(BaseModel):
     vary: Annotated[dict[str, Any], BeforeValidator(lambda grid: dict(grid or {}))] = {}
     trials: int | None = None
     space: Path | None = None
+    search: str | None = None
 
     data: Annotated[
         Path | None,
@@ -166,6 +178,14 @@ class Study(BaseModel):
             "RULE",
         ),
     ] = None
+    baseline: Annotated[
+        str | None, Flag("Compare every row with this one, in place of each with its own bases.", "RECIPE")
+    ] = None
+    margin: Annotated[
+        float | None,
+        AfterValidator(checked_margin),
+        Flag("A gain within this many points is equivalent. Default: 1, or the suite's.", "POINTS"),
+    ] = None
     results: Annotated[Path, Flag("The store of runs.", "DIR")] = RESULTS
     cache: Annotated[
         Path | None,
@@ -231,6 +251,7 @@ class Study(BaseModel):
         else:
             words = ["tune", "--trials", str(self.trials)] if self.trials else ["run"]
             words += ["--space", str(self.space)] if self.space else []
+            words += ["--search", self.search] if self.search else []
             words += ["--methods", self.methods if isinstance(self.methods, str) else ",".join(self.methods)]
         for dataset in self.datasets:
             words += ["--dataset", dataset]

@@ -50,6 +50,7 @@ class Network(nn.Module):
         features: int,
         classes: int,
         frozen: Sequence[str] = (),
+        head_init: str = "random",
     ) -> None:
         super().__init__()
         self.preprocess: Any = nn.Identity()
@@ -58,10 +59,18 @@ class Network(nn.Module):
         self.custom_pool: Any = None
         """A module that turns the last feature map into features, in place of the backbone's own pooling."""
         self.feature_adapter: Any = nn.Identity()
-        self.head: Any = nn.Linear(features, classes)
+        self._classes, self._head_init = classes, head_init
+        self.head: Any = self.new_head(features)
         self._frozen = [backbone.get_submodule(name).requires_grad_(False) for name in frozen]
         self._freeze_bn = False
         self._run_backbone: BackboneRunner = forward_features
+
+    def new_head(self, features: int) -> nn.Linear:
+        """Make a linear head for this many features, which starts as the setting `head_init` says."""
+        head = nn.Linear(features, self._classes)
+        for weight in head.parameters() if self._head_init == "zero" else ():
+            nn.init.zeros_(weight)
+        return head
 
     def train(self, mode: bool = True) -> Self:
         """Set the mode. Frozen layers stay in eval mode, so their BatchNorm statistics are frozen too."""

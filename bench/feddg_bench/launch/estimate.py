@@ -12,6 +12,7 @@ from feddg_bench.engine.jobs import Job
 from feddg_bench.engine.rates import Rates, measure_rates
 from feddg_bench.engine.run import feature_cache
 from feddg_bench.launch.local import worker_devices
+from feddg_bench.launch.searching import expected_repeats
 from feddg_bench.launch.training import as_the_store_has_it
 from feddg_bench.reporting.tables.render import as_text
 from feddg_bench.reporting.tables.table import Table, cells, size_text
@@ -22,7 +23,9 @@ from feddg_bench.study.workload import Workload, workload
 
 def dry_run(planned: Planned, resources: Resources) -> str:
     """List the trainings with their states, and estimate those that are left."""
-    jobs = as_the_store_has_it(planned).jobs
+    known = as_the_store_has_it(planned)
+    repeats = expected_repeats(known.plan, planned.jobs)
+    jobs = known.jobs + repeats
     pending = [job for job in jobs if not job.is_done()]
     done = {job.spec.id: job.folder.rounds_done() for job in pending}
     body = []
@@ -31,6 +34,10 @@ def dry_run(planned: Planned, resources: Resources) -> str:
         state = _state(job, done.get(spec.id))
         body.append(cells(spec.id, spec.data.name, spec.marked_recipe, stages, spec.place, spec.seed, state))
     notes = [f"{len(jobs)} training(s): {len(jobs) - len(pending)} done, {len(pending)} to do."]
+    if repeats:
+        notes.append(
+            f"The last {len(repeats)} take a search's choice, and show the defaults until it is made."
+        )
     if untrained := [job for job in pending if not job.folder.is_done([])]:
         notes.append(_estimate(untrained, done, resources))
     header = ["Run", "Data set", "Recipe", "Stages", "Target", "Seed", "State"]

@@ -23,8 +23,11 @@ def train_and_report(
         require_writable(reports)
         require_room_for_report(reports, report_folder(planned), suites)
     plan, failures = train(planned, resources)
-    results = load([planned.study.results], plan, rule=planned.rule)
-    return Report(results, suites=suites, partial=planned.study.until_round is not None), failures
+    study = planned.study
+    results = load([study.results], plan, rule=planned.rule)
+    return Report(
+        results, study.baseline, suites, study.until_round is not None, margin=study.margin
+    ), failures
 
 
 def report_folder(planned: Planned) -> str:

@@ -1,4 +1,4 @@
-"""What a search needs beyond its trials' training: the losers' removal, and the winners' stages."""
+"""What a search needs beyond its trials' training: the losers' removal, and the winners' further jobs."""
 
 import contextlib
 from collections import defaultdict
@@ -10,7 +10,7 @@ from filelock import Timeout
 
 from feddg_bench.config.study import WHILE_LEADING
 from feddg_bench.engine.jobs import Job, Outcome
-from feddg_bench.results.trials import has_ended, leading, outcome, winner
+from feddg_bench.results.trials import chosen_cells, has_ended, leading, outcome, winner
 from feddg_bench.store.checkpoint import discard
 from feddg_bench.store.identity import PartSpec
 from feddg_bench.store.index import StoredRun
@@ -20,28 +20,41 @@ from feddg_bench.system.files import remove
 
 
 def open_trials(plan: Plan, jobs: Sequence[Job]) -> list[Job]:
-    """Leave out the trials that have diverged, and the losers whose folders were deleted."""
-    lost = {cell.run for cell in plan.cells if has_ended(cell)}
+    """The competing trials, less those that have diverged, and the losers whose folders were deleted."""
+    competing, lost = plan.competing_runs, {cell.run for cell in plan.cells if has_ended(cell)}
     lost -= {best.run for trials in plan.trial_sets if (best := leading(trials))}
     return [
         job
         for job in jobs
+        if job.spec.id in competing
         if job.folder.record_file.exists() or not (job.spec.id in lost or job.folder.has_diverged())
     ]
 
 
-def stages_of_winners(plan: Plan, jobs: Sequence[Job]) -> list[Job]:
-    """The jobs that compute the stages which chosen trials still lack."""
-    stages: dict[str, dict[str, PartSpec]] = defaultdict(dict)
-    for trials in plan.trial_sets:
-        if (best := winner(trials)) and (stage := plan.rows[best.row].stage):
-            stages[best.run][stage.id] = stage
-    staged = (
+def jobs_of_winners(plan: Plan, jobs: Sequence[Job]) -> list[Job]:
+    """The jobs that the chosen trials still need: their stages, and their repeats on other seeds and rows."""
+    stages: dict[str, dict[str, PartSpec]] = {}
+    for cell in chosen_cells(plan):
+        own = stages.setdefault(cell.run, {})
+        if stage := plan.rows[cell.row].stage:
+            own[stage.id] = stage
+    chosen = (
         job.model_copy(update={"stages": list(stages[job.spec.id].values())})
         for job in jobs
         if job.spec.id in stages
     )
-    return [job for job in staged if not job.is_done()]
+    return [job for job in chosen if not job.is_done()]
+
+
+def expected_repeats(plan: Plan, jobs: Sequence[Job]) -> list[Job]:
+    """The jobs that repeat a search's choice. Until it is made, trial 0 stands in."""
+    runs = {
+        own[(winner(deciding) or own[0]).trial or 0].run
+        for own, deciding in plan.choices
+        if own is not deciding
+    }
+    runs -= plan.competing_runs
+    return [job for job in jobs if job.spec.id in runs]
 
 
 class _TrialSet(NamedTuple):

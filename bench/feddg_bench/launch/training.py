@@ -67,10 +67,23 @@ def train(planned: Planned, resources: Resources) -> tuple[Plan, list[Outcome]]:
     plan = with_outcomes(store, plan)
     with contextlib.suppress(OSError):
         write_plan(store, plan)
-    if staged := searching.stages_of_winners(plan, every_job):
+    failures = [failure for failure in failures if not failure.diverged]
+    return plan, failures + _follow_winners(replace(planned, plan=plan, jobs=every_job), resources)
+
+
+def _follow_winners(planned: Planned, resources: Resources) -> list[Outcome]:
+    """Run the chosen trials' stages, and train their repeats as plain runs."""
+    jobs, trials = searching.jobs_of_winners(planned.plan, planned.jobs), planned.plan.competing_runs
+    if staged := [job for job in jobs if job.spec.id in trials]:
         log.info("Running the chosen trials' stages.")
-        failures += _launch(staged, planned, resources)
-    return plan, [failure for failure in failures if not failure.diverged]
+    failures = [failure for failure in _launch(staged, planned, resources) if not failure.diverged]
+    kept = planned.study.keep_models or "all"
+    as_plain = {"keep_models": kept, "is_trial": False}
+    if repeats := [job.model_copy(update=as_plain) for job in jobs if job.spec.id not in trials]:
+        log.info(f"{len(repeats)} more training(s) take the chosen settings.")
+    return failures + _launch(
+        repeats, replace(planned, study=planned.study.replace(keep_models=kept)), resources
+    )
 
 
 def _announce(planned: Planned, pending: int) -> None:

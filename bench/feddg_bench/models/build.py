@@ -114,7 +114,7 @@ def build_network(spec: RunSpec, weights: Path | None, cached_width: int | None 
         else:
             backbone, width = copy.deepcopy(frozen_backbone(settings, weights))
         normalize = Normalize([], []) if cached_width else Normalize(**normalization(settings, weights))
-        model = Network(backbone, normalize, width, len(spec.data.classes), frozen)
+        model = Network(backbone, normalize, width, len(spec.data.classes), frozen, settings.head_init)
         if settings.train == "adapter":
             model.feature_adapter = Adapter(width)
         elif settings.train == "lora":

@@ -53,8 +53,8 @@ def changes_texts(table: Results) -> list[str]:
 def short_name(table: Results) -> str:
     """Name a table by its data, its preset and the first of its changes to that."""
     words = [table.data.title, f"{table.spec.preset} preset", first_few(changes_texts(table), 2)]
-    if table.trial_count:
-        words.append(f"{table.trial_count} trial(s)")
+    if tuning := table.rows[0].tuning:
+        words.append(f"{tuning.trials} trial(s){' on one seed' if tuning.search == 'once' else ''}")
     return ", ".join(filter(None, [*words, unfair_rule_mark(table.rule)]))
 
 
@@ -164,7 +164,16 @@ def _tuning_text(table: Results) -> str:
     if not (tuning := table.rows[0].tuning):
         return ""
     score = "source validation" if tuning.rule == SOURCE_VAL.name else "the validation domain"
-    return f"Tuned: every row has {tuning.trials} trial(s) for each target and seed, chosen by {score}."
+    return f"Tuned: {budget_text(table.rows)}, chosen by {score}."
+
+
+def budget_text(rows: Sequence[Row]) -> str:
+    """Say how many trials these tuned rows had, and on which seeds."""
+    tuning = rows[0].tuning
+    assert tuning
+    who = "every row that is not like another" if any(row.like for row in rows) else "every row"
+    where = "each target on one further seed" if tuning.search == "once" else "each target and seed"
+    return f"{who} has {tuning.trials} trial(s) for {where}"
 
 
 def seconds_text(table: Results, rows: Sequence[Row]) -> str:

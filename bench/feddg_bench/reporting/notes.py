@@ -71,6 +71,8 @@ def _remarks(table: Results, row: Row) -> Iterator[str]:
     yield from (part.note for part in row.parts if part.name not in searched)
     if any(summary.exported for summary in table.summaries(row)):
         yield f"{method.title} is scored on the final model that it supplies, under every selection rule."
+    if row.like:
+        yield like_note(row)
     if row.stage:
         frozen = " Frozen layers are not adapted." if row.spec.settings.freeze else ""
         yield (
@@ -89,6 +91,11 @@ def _remarks(table: Results, row: Row) -> Iterator[str]:
             "Rows with a code in brackets have one name but differ in their code, version, files or"
             " defaults. --where code=CODE chooses one."
         )
+
+
+def like_note(row: Row) -> str:
+    assert row.like
+    return f"{row.title} has no search of its own, and takes the settings chosen for {row.like.recipe}."
 
 
 def precision_notes(table: Results, pairs: Iterable[tuple[Row, Row]]) -> list[str]:

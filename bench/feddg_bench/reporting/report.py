@@ -1,5 +1,6 @@
 """A report: which tables and plots it has, printed or written to a folder."""
 
+import logging
 import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -7,6 +8,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import pandas as pd
+
+from feddg_bench.config.study import MARGIN, checked_margin
 from feddg_bench.errors import unknown
 from feddg_bench.reporting import captions, files
 from feddg_bench.reporting.suites.layout import suite_table
@@ -16,25 +20,28 @@ from feddg_bench.reporting.suites.protocol import protocol_table
 from feddg_bench.reporting.suites.published import all_domains_table, published_table
 from feddg_bench.reporting.suites.suite import Suite
 from feddg_bench.reporting.tables.classes import class_table
+from feddg_bench.reporting.tables.gains import by_target_table, control_notes, detail_table, gains_table
 from feddg_bench.reporting.tables.latex import as_latex
 from feddg_bench.reporting.tables.standard import (
     MOST_TARGET_COLUMNS,
     accuracy_table,
     cost_table,
-    gains_table,
     unfinished_table,
 )
 from feddg_bench.reporting.tables.table import Table
 from feddg_bench.reporting.tables.tuning import chosen_table
 from feddg_bench.reporting.tables.variations import grid_table
-from feddg_bench.results.frames import runs_frame, trials_frame
+from feddg_bench.results.frames import gains_frame, runs_frame, trials_frame
+from feddg_bench.results.gains import Comparison, Gains
 from feddg_bench.results.grid import Point, grid_points
-from feddg_bench.results.pairing import Comparison, baseline_rows, compare
+from feddg_bench.results.pairing import baseline_rows
 from feddg_bench.results.results import Results
 from feddg_bench.system.outputs import require_replaceable, write_outputs
 
 if TYPE_CHECKING:
     from feddg_bench.reporting.plots.figure import Picture, Plot
+
+log = logging.getLogger(__name__)
 
 FORMATS = ("text", "latex", "markdown", "csv", "html")
 
@@ -48,9 +55,13 @@ class Report:
     partial: bool = False
     """Whether unfinished runs are shown, in tables and plots of their own."""
     per_class: bool = False
+    margin: float | None = None
 
     def __post_init__(self) -> None:
-        if self.baseline and not baseline_rows(self.results, self.baseline):
+        checked_margin(self.margin)
+        if any(suite.baseline == self.baseline for suite in self.suites):
+            self.baseline = None  # The suite finds that row itself.
+        if self.baseline and not baseline_rows(self.results.rows, self.baseline):
             raise unknown("baseline", self.baseline, sorted({row.label for row in self.results.rows}))
 
     @cached_property
@@ -63,10 +74,45 @@ class Report:
         return grid_points(self.results)
 
     @cached_property
+    def _panels(self) -> list[list[Panel]]:
+        """Each suite's rows. They are found once, as that may warn."""
+        return [fill_panels(suite, self.results) for suite in self.suites]
+
+    @cached_property
+    def _gains(self) -> Gains:
+        """All tables and plots take their gains from here, so that they agree."""
+        panels = [panel for own in self._panels for panel in own]
+        baselines = baseline_rows(self.results.unfiltered.rows, self.baseline) if self.baseline else []
+        baselines += [panel.baseline for panel in panels if panel.baseline]
+        margin = self.margin or next((suite.margin for suite in self.suites if suite.margin), MARGIN)
+        of_suites = [pair for panel in panels for pair in panel.pairs.values()]
+        return Gains(self.results, {row.key for row in baselines}, margin, of_suites)
+
+    @cached_property
     def _filled_suites(self) -> list[tuple[Suite, list[Panel], Table]]:
-        """Each suite with its rows and its main table. They are found once, as that may warn."""
-        filled = [(suite, fill_panels(suite, self.results)) for suite in self.suites]
-        return [(suite, panels, suite_table(suite, panels, self.results)) for suite, panels in filled]
+        """Each suite with its rows and its main table."""
+        filled = ([panel.with_gains(self._gains) for panel in own] for own in self._panels)
+        return [
+            (suite, panels, suite_table(suite, panels, self.results))
+            for suite, panels in zip(self.suites, filled, strict=True)
+        ]
+
+    def _gains_frame(self) -> pd.DataFrame:
+        tables = [(table, self._gains.within(table)) for table in self._in_typed_order]
+        across = [
+            gain for _, panels, _ in self._filled_suites for panel in panels for gain in panel.gains.values()
+        ]
+        for table, own in tables:  # A suite may compare a row with one of another table.
+            own += [g for g in across if g.base.key.table != g.row.key.table == table.rows[0].key.table]
+        return gains_frame(tables)
+
+    def gains_frame(self) -> pd.DataFrame:
+        """A line for each gain. A frame has no notes, so a missing control is told as a warning."""
+        for note in control_notes(
+            [gain for table in self.results.tables for gain in self._gains.within(table)]
+        ):
+            log.warning(note)
+        return self._gains_frame()
 
     def tables(self, brief: bool = False) -> list[Table]:
         """Make the tables. `brief` leaves the main ones, for the end of a command that has trained."""
@@ -106,12 +152,13 @@ class Report:
         finished = any(len(table.cells(row)) for row in table.rows)
         if with_scores and not (brief and self.suites):
             yield table.metric.title, accuracy_table(table), True
-        if gains := compare(table, self.baseline):
-            yield "Gains", gains_table(table, gains), True
-        several = not brief and 1 < len(table.targets) <= MOST_TARGET_COLUMNS
-        if several and (gains := compare(table, self.baseline, table.targets)):
-            yield "Gains by target", gains_table(table, gains), False
-        if table.trial_count:
+        if gains := self._gains.within(table):
+            yield "Gains", gains_table(table, gains, brief), True
+        if gains and not brief:
+            yield "More on the gains", detail_table(table, gains), False
+            if len(gains[0].cells.columns) > 1 and len(table.targets) <= MOST_TARGET_COLUMNS:
+                yield "Gains by target", by_target_table(table, gains), False
+        if len(table.trials):
             yield "Chosen settings", chosen_table(table), False
         if self.per_class and finished:
             yield "Classes", class_table(table), False
@@ -121,10 +168,10 @@ class Report:
             yield "Unfinished runs", unfinished_table(table), not finished
 
     @cached_property
-    def _titled_by_suites(self) -> list[tuple[Suite, Panel, Table, Results]]:
+    def _titled_by_suites(self) -> list[tuple[Suite, Table, Results]]:
         """The results whose rows stand under a suite's own titles. Pairs keep theirs."""
         return [
-            (suite, panel, main, panel.results)
+            (suite, main, panel.results)
             for suite, panels, main in self._filled_suites
             for panel in panels
             if panel.results and not suite.weighting
@@ -133,13 +180,12 @@ class Report:
     def _plotted(self) -> Iterator[tuple[str, Results, Sequence[Comparison]]]:
         """Yield each set of rows that has plots, with its files' stem. A suite's replaces a table's own."""
         in_suites = set()
-        for _, panel, main, table in self._titled_by_suites:
-            base = panel.baseline
-            yield f"{main.name}-{table.data_name}", table, compare(table, base.label if base else None)
+        for *_, main, table in self._titled_by_suites:
+            yield f"{main.name}-{table.data_name}", table, self._gains.within(table)
             in_suites |= {row.key for row in table.rows}
         for table in self._in_typed_order:
             if self.baseline or not in_suites >= {row.key for row in table.rows}:
-                yield table.name, table, compare(table, self.baseline)
+                yield table.name, table, self._gains.within(table)
 
     def plots(self) -> "list[Plot]":
         from feddg_bench.reporting.plots.official import official_plots
@@ -185,6 +231,8 @@ class Report:
         pictures = files.drawn(plots, folder / subfolder)
         contents = files.report_files("report", tables, pictures, self._page(tables, pictures))
         contents["runs.csv"] = self.printed("csv").encode()
+        if len(gains := self._gains_frame()):
+            contents["gains.csv"] = files.frame_csv(gains).encode()
         if len(self.results.trials):
             contents["trials.csv"] = files.frame_csv(trials_frame(self.results)).encode()
         at_the_top = {f"{table.name}.tex": as_latex(table).encode() for table in self._suite_tables()}

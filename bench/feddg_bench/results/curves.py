@@ -5,7 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from feddg_bench.results.pairing import Comparison
+from feddg_bench.results.frames import gain_values
+from feddg_bench.results.gains import Comparison
 from feddg_bench.results.records import logged_columns
 from feddg_bench.results.results import Results
 from feddg_bench.results.rows import Row
@@ -87,19 +88,14 @@ def traffic(table: Results, sent: dict[Row, float]) -> pd.DataFrame:
 
 
 def gains(comparisons: Sequence[Comparison]) -> pd.DataFrame:
-    """Each paired gain, with the ends of its interval if it has one."""
+    """Each gain with its two answers, the mean that the second is about, and the titles of its rows."""
     lines = [
-        (
-            c.row.label,
-            c.row.title,
-            c.base.label,
-            c.base.title,
-            c.gain.mean,
-            *(c.gain.interval or [np.nan] * 2),
-        )
-        for c in comparisons
+        gain_values(each)
+        | {"title": each.row.title, "over_title": each.base.title, "pooled": each.new_domain.estimate.mean}
+        for each in comparisons
     ]
-    return pd.DataFrame(lines, columns=["recipe", "title", "over", "over_title", "gain", "low", "high"])
+    numbers = dict.fromkeys(["low", "high", "domain_low", "domain_high"], float)
+    return pd.DataFrame(lines).astype(numbers)
 
 
 def _named(row: Row, frame: pd.DataFrame) -> pd.DataFrame:

@@ -15,6 +15,7 @@ from feddg_bench.results.lines import Line
 from feddg_bench.results.rows import Row
 from feddg_bench.results.typed import domain_meant, has_setting, means_row, same_value, setting_text
 from feddg_bench.store.identity import PartSpec
+from feddg_bench.store.plans import SEARCH_SEED
 from feddg_bench.system.files import json_digest
 
 Item = TypeVar("Item")
@@ -33,6 +34,10 @@ class Filter:
     where: Mapping[str, Sequence[Any]] = field(default_factory=dict)
     """For each setting, the values of which a run must have one."""
 
+    @property
+    def is_empty(self) -> bool:
+        return not (self.datasets or self.recipes or self.targets or self.seeds or self.where)
+
     def apply(self, lines: Sequence[Line]) -> list[Line]:
         """Keep the chosen lines. A value that matches nothing is refused, as it may be a typo."""
         rows = self._rows(list(dict.fromkeys(line.recipe for line in lines)))
@@ -41,11 +46,13 @@ class Filter:
         targets = rejoin(self.targets, {target for _, target in places})
         kept = set(_keep(places, "target", targets, _is_target, lambda place: place[1]))
         lines = [line for line in lines if (line.recipe, line.target) in kept]
-        stored = {line.seed for line in lines}
+        stored = {line.seed for line in lines} - {SEARCH_SEED}
         if absent := [seed for seed in self.seeds if seed not in stored]:
             raise unknown("stored seed", str(absent[0]), map(str, sorted(stored)))
         seeds = set(self.seeds) or stored
-        return [line for line in lines if line.seed in seeds]
+        lines = [line for line in lines if line.seed in seeds or line.seed == SEARCH_SEED]
+        reported = {line.recipe.key for line in lines if line.seed != SEARCH_SEED}
+        return [line for line in lines if line.recipe.key in reported]
 
     def allows_trial(self, line: Line) -> bool:
         """Tell whether a search's chosen trial has the wanted values of the settings that were searched."""

@@ -2,13 +2,14 @@
 
 import itertools
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import pandas as pd
 
 from feddg_bench.config.values import as_text
 from feddg_bench.errors import InputError
+from feddg_bench.results.gains import Comparison
 from feddg_bench.results.metrics import ACCURACY, Metric
 from feddg_bench.results.records import logged_columns
 from feddg_bench.results.results import LEFT_OUT, Results
@@ -23,6 +24,10 @@ HISTORY_COLUMNS = (
     "dataset", "recipe", "target", "seed", "round", "client", "weight", "local_loss", "global_loss",
     "local_accuracy", "global_accuracy", "source_val", "target_accuracy", "preset", "protocol", "run",
     "caveat",
+)  # fmt: skip
+GAIN_COLUMNS = (
+    "dataset", "recipe", "over", "gain", "low", "high", "verdict", "domain_low", "domain_high",
+    "domain_verdict",
 )  # fmt: skip
 TRIAL_COLUMNS = (
     "dataset",
@@ -110,6 +115,20 @@ def trials_frame(results: Results) -> pd.DataFrame:
     return _frame(lines, [*TRIAL_COLUMNS, *searched])
 
 
+def gains_frame(tables: Sequence[tuple[Results, Sequence[Comparison]]]) -> pd.DataFrame:
+    """A line for each comparison. Where a data set has several tables, a last column names them."""
+    lines = [gain_values(each) | {"table": table.name} for table, own in tables for each in own]
+    is_ambiguous = len({line["table"] for line in lines}) > len({line["dataset"] for line in lines})
+    return _frame(lines, [*GAIN_COLUMNS, "table"] if is_ambiguous else [*GAIN_COLUMNS])
+
+
+def gain_values(gain: Comparison) -> dict[str, Any]:
+    values: list[object] = [gain.row.spec.data.name, gain.row.label, gain.base.label, gain.here.estimate.mean]
+    for answer in (gain.here, gain.new_domain):
+        values += [*(answer.interval or (None, None)), answer.verdict]
+    return dict(zip(GAIN_COLUMNS, values, strict=True))
+
+
 def _rows(results: Results) -> Iterator[tuple[Results, Row]]:
     return ((table, row) for table in results.tables for row in table.rows)
 
@@ -122,15 +141,15 @@ def _frame(lines: list[dict[str, Any]], columns: list[str]) -> pd.DataFrame:
 
 def _names(table: Results, row: Row, settings: list[str]) -> Iterator[dict[str, Any]]:
     """Yield the columns that name each of a row's runs. They are the run's own, and not its table's."""
-    namesakes = Counter((each.recipe(each.shown), each.key.own_settings) for each in table.rows)
-    is_ambiguous = namesakes[row.recipe(row.shown), row.key.own_settings] > 1
+    namesakes = Counter((each.recipe(each.shown), each.like, each.key.own_settings) for each in table.rows)
+    is_ambiguous = namesakes[row.recipe(row.shown), row.like, row.key.own_settings] > 1
     suffix = row.suffix if is_ambiguous else marks([part for part in row.parts if part.is_custom])
     caveat = " ".join([*(part.caveat for part in row.parts if part.caveat), *row.mark_notes])
     for run in table.of(row).itertuples():
         recipe, spec = run.recipe, run.recipe.spec
         values = {
             "dataset": table.data.name,
-            "recipe": recipe.stored_label + suffix,
+            "recipe": recipe.stored_label + row.like_mark + suffix,
             "target": run.target,
             "seed": run.seed,
             "source": run.source,

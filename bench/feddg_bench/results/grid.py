@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 from feddg_bench.results.results import Results
 from feddg_bench.results.rows import Row
-from feddg_bench.results.statistics import Gain, paired_gain
+from feddg_bench.results.statistics import Estimate, over_seeds
 
 
 class Point(NamedTuple):
@@ -15,7 +15,7 @@ class Point(NamedTuple):
     """Its label, without the varied settings."""
     values: dict[str, Any]
     """The varied settings that it has."""
-    score: Gain | None
+    score: Estimate | None
     """The mean over seeds of the average over the targets, with its interval. None until all are done."""
 
 
@@ -25,6 +25,6 @@ def grid_points(results: Results) -> list[Point]:
     for row in sorted((row for row in results.rows if row.varied), key=lambda row: row.position):
         recipe, scores = row.recipe(row.labelled - set(row.varied)), results.scores(row).tolist()
         values = {name: row.settings[name] for name in row.varied if name in row.settings}
-        score = paired_gain(scores) if len(scores) == len(results.seeds(row)) else None
+        score = over_seeds(scores) if len(scores) == len(results.seeds(row)) else None
         by_recipe.setdefault(recipe, []).append(Point(row, recipe, values, score))
     return [point for points in by_recipe.values() for point in points]

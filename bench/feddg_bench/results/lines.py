@@ -1,15 +1,16 @@
 """What a store or a plan lists: a line for each row, target, seed, source and trial."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from feddg_bench.errors import InputError
 from feddg_bench.results.rows import Row
+from feddg_bench.results.trials import best_or_pending, outcome
 from feddg_bench.store.index import StoredRun, list_runs
-from feddg_bench.store.plans import Plan, PlannedRow, read_plans
+from feddg_bench.store.plans import Cell, Plan, PlannedRow, read_plans
 
 
 class Line(NamedTuple):
@@ -29,7 +30,7 @@ class Line(NamedTuple):
 
 def lines_of_plan(store: Path, plan: Plan) -> list[Line]:
     """List the runs of one plan under the names that it gave them, and those that its gains are over."""
-    rows = [replace(_row_of(planned), position=place) for place, planned in enumerate(plan.rows)]
+    rows = [replace(row_of(planned), position=place) for place, planned in enumerate(plan.rows)]
     lines = list(_planned_lines(store, plan, rows, {}))
     return lines + _stored_bases(store, rows, lines) if any(row.added for row in rows) else lines
 
@@ -56,7 +57,7 @@ def lines_of_store(store: Path) -> list[Line]:
     tuned: dict[object, Row] = {}
     for plan in stored.plans:
         if plan.trials:
-            rows = map(_row_of, plan.rows)
+            rows = map(row_of, plan.rows)
             # A search may be stored in hundreds of plans, which then share their rows.
             alike = [
                 tuned.setdefault((r.key, r.spec.protocol, r.stored_label, r.asked_as, r.added), r)
@@ -87,7 +88,7 @@ def lines_of_store(store: Path) -> list[Line]:
     return lines
 
 
-def _row_of(planned: PlannedRow) -> Row:
+def row_of(planned: PlannedRow) -> Row:
     asked_as, varied = frozenset([planned.asked_as]), tuple(planned.varied)
     return Row(
         planned.spec, planned.stage, planned.tuning, planned.study, asked_as, varied, frozenset(planned.added)
@@ -95,9 +96,29 @@ def _row_of(planned: PlannedRow) -> Row:
 
 
 def _planned_lines(store: Path, plan: Plan, rows: list[Row], runs: dict[str, StoredRun]) -> Iterator[Line]:
-    for cell in plan.cells:
+    def line_of(cell: Cell, target: str) -> Line:
         run = runs.get(cell.run) or runs.setdefault(cell.run, StoredRun(store, cell.run))
         trial = cell.trial, cell.drawn, cell.validation, cell.diverged
-        yield from (
-            Line(rows[cell.row], target, cell.seed, cell.source, run, *trial) for target in cell.targets
-        )
+        return Line(rows[cell.row], target, cell.seed, cell.source, run, *trial)
+
+    def chosen_line(own: list[Cell], deciding: list[Cell], target: str) -> Line:
+        trials = [line_of(cell, target) for cell in deciding]
+        trials = [line._replace(**outcome(line.stored, plan.search_rule)) for line in trials if line.stored]
+        if (best := best_or_pending(trials)).trial is not None:
+            return line_of(own[best.trial], target)
+        return best._replace(recipe=rows[own[0].row], seed=own[0].seed)
+
+    for own, deciding in plan.choices:
+        if own is deciding:
+            yield from (line_of(cell, target) for cell in own for target in cell.targets)
+        else:
+            yield from (chosen_line(own, deciding, target) for target in own[0].targets)
+
+
+def studies_in(stores: Sequence[Path]) -> list[list[Row]]:
+    """The rows that each command has asked for together. Release 2 kept none, so its searches go by table."""
+    studies = defaultdict(list)
+    for place, plan in enumerate(plan for store in stores for plan in read_plans(store).plans):
+        for row in map(row_of, plan.rows):
+            studies[place if plan.study else row.key.table].append(row)
+    return list(studies.values())

@@ -3,6 +3,8 @@
 import logging
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from dataclasses import replace
+from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -17,7 +19,7 @@ from feddg_bench.results.naming import named_rows
 from feddg_bench.results.results import LEFT_OUT, Results, runs_frame, scored_line
 from feddg_bench.results.rows import Row
 from feddg_bench.results.selection import SOURCE_VAL, Rule
-from feddg_bench.store.plans import Plan
+from feddg_bench.store.plans import SEARCH_SEED, Plan, Tuning
 from feddg_bench.store.runs import RunFolder
 
 log = logging.getLogger(__name__)
@@ -39,11 +41,37 @@ def load(
     lines = [
         line for store in stores for line in (lines_of_plan(store, plan) if plan else lines_of_store(store))
     ]
-    lines = _with_a_score_under(rule, chosen.apply(lines))
+    kept = _with_a_score_under(rule, chosen.apply(lines))
+
+    @cache
+    def load_unfiltered() -> Results:
+        protocols = {recipe.key_on_any_data.table for recipe in {line.recipe for line in kept}}
+        scored = {
+            recipe
+            for recipe in {line.recipe for line in lines}
+            if recipe.key_on_any_data.table in protocols and not rule.lack_of(recipe.spec)
+            if rule is SOURCE_VAL or not recipe.stage
+        }
+        return _results([line for line in lines if line.recipe in scored], Filter(), rule, metric, [])
+
+    disagreements: list[str] = []
+    results = _results(kept, chosen, rule, metric, disagreements)
+    if disagreements:
+        log.warning(
+            f"{len(disagreements)} run(s) are stored more than once, with models or scores that disagree."
+            f" {first_few(disagreements, 3, '; ')}."
+        )
+    results = replace(results, stores=stores, load_unfiltered=None if chosen.is_empty else load_unfiltered)
+    return _showable(results, chosen)
+
+
+def _results(
+    lines: Sequence[Line], chosen: Filter, rule: Rule, metric: Metric | None, disagreements: list[str]
+) -> Results:
     runs, all_trials = [], []
     tables = _grouped(lines, lambda line: line.recipe.key.table).values()
     for table in sorted(tables, key=lambda table: _table_order(table[0].recipe)):
-        by_key = _grouped(_one_run_for_each_place(table), lambda line: line.recipe.key)
+        by_key = _grouped(_one_run_for_each_place(table, disagreements), lambda line: line.recipe.key)
         rows = {
             row: by_key[row.key] for row in named_rows(list(dict.fromkeys(line.recipe for line in table)))
         }
@@ -51,19 +79,28 @@ def load(
         for row, own in rows.items():
             own = [line for line in own if line.target in targets]
             if row.tuning:
-                searches = _grouped(own, _cell).values()
-                own = [trials.best_or_pending(search) for search in searches]
-                all_trials += [
-                    (row, *trial, trial.trial == best.trial)
-                    for search, best in zip(searches, own, strict=True)
-                    for trial in search
-                ]
+                own, searched = _chosen_and_trials(row.tuning, own)
+                all_trials += [(row, *trial, is_chosen) for trial, is_chosen in searched]
             for line in _with_missing(row, own, targets):
                 is_wanted = chosen.allows_trial(line)
                 values = scored_line(row, line if is_wanted else line._replace(stored=None), rule, metric)
                 runs.append(values if is_wanted else values | {"state": LEFT_OUT})
     listed = pd.DataFrame(all_trials, columns=["row", *Line._fields, "chosen"], dtype=object)
-    return _showable(Results(runs_frame(runs), listed, rule, metric), chosen)
+    return Results(runs_frame(runs), listed, rule, metric)
+
+
+def _chosen_and_trials(tuning: Tuning, lines: Sequence[Line]) -> tuple[list[Line], list[tuple[Line, bool]]]:
+    """Return a tuned row's line for each reported cell, and its trials, each with whether it won."""
+    reported, searched = [], []
+    for (_, seed, _), cell in _grouped(lines, _cell).items():
+        if not tuning.searches_on(seed):  # Its plan has chosen already.
+            reported.append(max(cell, key=lambda line: line.trial is not None))
+            continue
+        best = trials.best_or_pending(cell)
+        searched += [(trial, trial.trial == best.trial) for trial in cell]
+        if seed != SEARCH_SEED:
+            reported.append(best)
+    return reported, searched
 
 
 def one_finished_run(stores: Sequence[Path], chosen: Filter, id_start: str) -> RunFolder:
@@ -129,7 +166,7 @@ def _with_a_score_under(rule: Rule, lines: list[Line]) -> list[Line]:
     return kept
 
 
-def _one_run_for_each_place(table: Sequence[Line]) -> list[Line]:
+def _one_run_for_each_place(table: Sequence[Line], disagreements: list[str]) -> list[Line]:
     """Count a run once that several stores or plans hold, or that ran with and without track_target."""
     domains, respelt = table[0].recipe.spec.data.domains, []
     for line in table:
@@ -139,7 +176,7 @@ def _one_run_for_each_place(table: Sequence[Line]) -> list[Line]:
         if line.recipe.tuning and line.stored:
             line = line._replace(**trials.outcome(line.stored, line.recipe.tuning.rule))
         respelt.append(line)
-    found, disagreements = [], []
+    found = []
     for rivals in _grouped(respelt, lambda line: (line.recipe.key, *_cell(line), line.trial)).values():
         found.append(best := max(rivals, key=_merit) if len(rivals) > 1 else rivals[0])
         others = {line.stored.folder.path for line in rivals if line.stored and _disagree(line, best)}
@@ -148,11 +185,6 @@ def _one_run_for_each_place(table: Sequence[Line]) -> list[Line]:
                 f"{best.recipe.stored_label}, target {best.target}, seed {best.seed}:"
                 f" '{best.stored.folder.path}' counts, and not " + " or ".join(f"'{path}'" for path in others)
             )
-    if disagreements:
-        log.warning(
-            f"{len(disagreements)} run(s) are stored more than once, with models or scores that disagree."
-            f" {first_few(disagreements, 3, '; ')}."
-        )
     return sorted(found, key=lambda line: line.trial or 0)
 
 

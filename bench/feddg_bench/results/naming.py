@@ -35,7 +35,7 @@ def named_rows(recipes: Sequence[Row]) -> list[Row]:
 
 
 def _name(row: Row) -> str:
-    return row.recipe(row.labelled_of_parts)
+    return row.recipe(row.labelled_of_parts) + row.like_mark
 
 
 def _code(row: Row) -> str:

@@ -1,10 +1,11 @@
 """Runs with their scores, as one frame."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import product
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -36,7 +37,14 @@ class Results:
     rule: Rule
     asked_metric: Metric | None = None
     """Without one, a table shows the metric that its runs select by."""
+    stores: Sequence[Path] = ()
+    load_unfiltered: "Callable[[], Results] | None" = None
     _reader: RowReader = field(default_factory=RowReader)
+
+    @property
+    def unfiltered(self) -> "Results":
+        """The results of the same protocols, with all that a filter has left out."""
+        return self.load_unfiltered() if self.load_unfiltered else self
 
     # Its rows
 
@@ -63,7 +71,9 @@ class Results:
         """The results of these rows, in their order. A mapping gives each a renamed copy to stand as."""
         originals = rows if isinstance(rows, Mapping) else {row: row for row in rows}
         runs = [self.of(old).assign(row=new) for new, old in originals.items()]
-        trials = [self._trials_of[old].assign(row=new) for new, old in originals.items() if old.tuning]
+        trials = [
+            self._trials_of[old].assign(row=new) for new, old in originals.items() if old in self._trials_of
+        ]
         trials = trials or [self.trials[:0]]
         return replace(
             self, runs=pd.concat(runs, ignore_index=True), trials=pd.concat(trials, ignore_index=True)
@@ -150,7 +160,8 @@ class Results:
     @cached_property
     def name(self) -> str:
         """The start of its files' names and LaTeX labels."""
-        tuned = f"-tuned{self.trial_count}" if self.trial_count else ""
+        tuning = self.rows[0].tuning
+        tuned = f"-tuned{tuning.trials}{'-once' if tuning.search == 'once' else ''}" if tuning else ""
         return f"{self.data_name}-{self.digest[:6]}{tuned}{self.rule.suffix}{self.metric.suffix}"
 
     @property
@@ -208,6 +219,12 @@ class Results:
         scores = self.by_seed(row, measure)
         return (scores[target] if target else scores.mean(axis=1, skipna=False)).dropna()
 
+    def asked_scores(self, row: Row) -> pd.DataFrame:
+        """The same as `by_seed`, on the targets that this row was asked for."""
+        lines = self.of(row)
+        asked = set(lines.target[lines.stored.notna()])
+        return self.by_seed(row)[[target for target in self.targets if target in asked]]
+
     def gaps(self, row: Row) -> list[tuple[str, int]]:
         """The targets and seeds that a row lacks."""
         cells, lines = self.cells(row), self.of(row)
@@ -216,9 +233,9 @@ class Results:
         return [place for place in product(self.targets, self.seeds(row)) if place not in there]
 
     def searches(self, row: Row) -> dict[tuple[str, int, str | None], list[Any]]:
-        """A tuned row's trials, for each target, seed and source."""
+        """A tuned row's trials, for each target, seed and source that was searched."""
         found = defaultdict(list)
-        for trial in self._trials_of[row].itertuples():
+        for trial in self._trials_of.get(row, self.trials[:0]).itertuples():
             found[trial.target, trial.seed, trial.source].append(trial)
         return found
 

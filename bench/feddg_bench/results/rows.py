@@ -7,12 +7,14 @@ from typing import Any, NamedTuple
 
 from feddg_bench.config.layers import PRESETS, preset_settings
 from feddg_bench.config.recipe import DEFAULT_METHOD, DEFAULT_WEIGHTING
-from feddg_bench.config.settings import PER_ROW_SETTINGS, row_settings
+from feddg_bench.config.settings import PER_ROW_SETTINGS, row_settings, table_settings
 from feddg_bench.config.study import Study
 from feddg_bench.config.values import as_text
 from feddg_bench.store.identity import CUSTOM, OWN_BACKBONE, PartSpec, RunSpec, marks
-from feddg_bench.store.plans import Tuning
+from feddg_bench.store.plans import Leader, Tuning
 from feddg_bench.system.files import json_digest
+
+_SETTINGS_OF_THE_DATA = ("sources", "val_domains", "copies")
 
 
 class RowKey(NamedTuple):
@@ -58,8 +60,8 @@ class Row:
         if tuning:
             # Only equal budgets share a table, and only equal spaces make a pair of weightings.
             of_weighting = {name for name in tuning.space if name.startswith(f"{spec.weighting.name}.")}
-            table += f" {tuning.trials} {tuning.rule}"
-            method += tuning.digest(tuning.space.keys() - of_weighting)
+            table += f" {tuning.trials} {tuning.rule} {tuning.search}"
+            method += tuning.digest(tuning.space.keys() - of_weighting) + (self.like.id if self.like else "")
             weighting += tuning.digest(of_weighting)
         own_settings = tuple(row_settings(spec.settings).values())
         return RowKey(table, method, own_settings, self.stage.id if self.stage else "", weighting)
@@ -68,6 +70,24 @@ class Row:
     def family(self) -> RowKey:
         """Equal for rows that differ only in their weighting."""
         return self.key._replace(weighting="")
+
+    @cached_property
+    def key_on_any_data(self) -> RowKey:
+        """Equal for the same row under the same protocol on several data sets."""
+        spec = self.spec
+        shared = {k: v for k, v in table_settings(spec.settings).items() if k not in _SETTINGS_OF_THE_DATA}
+        budget = self.key.table.removeprefix(spec.comparison)
+        return self.key._replace(table=json_digest([spec.backbone_code, shared, budget]))
+
+    @property
+    def like(self) -> Leader | None:
+        """The row whose chosen settings it takes."""
+        return self.tuning.like if self.tuning else None
+
+    def is_like(self, other: "Row") -> bool:
+        if not self.like or other.like or self.spec.given != other.spec.given:
+            return False
+        return self.like.id == Leader.of(other.spec, other.stage, other.tuning).id
 
     def extends(self, base: "Row") -> bool:
         """Tell whether this is the base with the parts of `--with`, or with one more method in its stack."""
@@ -166,10 +186,17 @@ class Row:
         """Write the recipe as it is typed, with the settings in `shown`."""
         return "+".join(":".join([part.name, *texts]) for part, texts in self.texts_by_part(shown))
 
+    def recipe_with_weighting(self, weighting: str) -> str:
+        """Write the recipe as it is typed, with another weighting."""
+        return "+".join(
+            weighting if part is self.spec.weighting else ":".join([part.name, *texts])
+            for part, texts in self.texts_by_part(self.shown)
+        )
+
     @cached_property
     def label(self) -> str:
         """The recipe as it is typed, with its marks."""
-        return self.recipe(self.shown) + self.suffix
+        return self.recipe(self.shown) + self.like_mark + self.suffix
 
     @cached_property
     def title(self) -> str:
@@ -177,7 +204,7 @@ class Row:
         if self.given_title:
             title = self.given_title + self.dagger
         else:
-            title = " + ".join(_part_title(*each) for each in self.texts_by_part(self.shown))
+            title = " + ".join(_part_title(*each) for each in self.texts_by_part(self.shown)) + self.like_mark
         if self.spec.method.centralized:
             title += " (not federated)"
         return title + self.suffix
@@ -186,6 +213,10 @@ class Row:
     def dagger(self) -> str:
         """The mark of an approximation, if any of its parts is one."""
         return "†" if any(part.caveat for part in self.parts) else ""
+
+    @property
+    def like_mark(self) -> str:
+        return f" [like {self.like.recipe}]" if self.like else ""
 
     @property
     def suffix(self) -> str:

@@ -1,11 +1,15 @@
-"""Paired t-tests, their correction and their power. SciPy loads only when a test is made."""
+"""Intervals for paired gains, the verdicts that follow from them, and the seeds that a margin needs.
+
+`comparisons` is the size of a gain's family. Bonferroni's correction widens each interval, so that all of the
+family hold together with a chance of 95%. SciPy loads only when an interval is made.
+"""
 
 import bisect
-import itertools
-import math
-from collections.abc import Sequence
 from dataclasses import dataclass
-from statistics import fmean
+from typing import Literal
+
+import numpy as np
+from numpy.typing import ArrayLike
 
 ALPHA = 0.05
 POWER = 0.8
@@ -13,58 +17,89 @@ MOST_SEEDS = 1000
 NEGLIGIBLE = 1e-9
 """A difference in accuracy below this comes from rounding."""
 
+Interval = tuple[float, float]
+Verdict = Literal["better", "worse", "equivalent", "undecided"]
+
 
 @dataclass(frozen=True)
-class Gain:
-    """A mean of paired differences, with its interval and p-value if the pairs give any."""
+class Estimate:
+    """A mean with its standard error. That is 0 where the values say nothing of their noise."""
 
     mean: float
-    wins: int
-    pairs: int
-    sd: float | None = None
-    interval: tuple[float, float] | None = None
-    p: float | None = None
+    error: float = 0
+    degrees_of_freedom: float = 0
+
+    def interval(self, comparisons: int = 1) -> Interval | None:
+        if self.error < NEGLIGIBLE:
+            return None
+        reach = _critical(self.degrees_of_freedom, comparisons) * self.error
+        return self.mean - reach, self.mean + reach
 
 
-def sample_sd(values: Sequence[float]) -> float | None:
-    """The sample standard deviation, or None for a single value."""
-    mean = fmean(values)
-    return math.sqrt(sum((v - mean) ** 2 for v in values) / (len(values) - 1)) if len(values) > 1 else None
+def over_seeds(values: ArrayLike) -> Estimate:
+    """Estimate the mean of one value for each seed, by Student's t."""
+    values = np.asarray(values, float)
+    if len(values) < 2:
+        return Estimate(float(values.mean()))
+    return Estimate(float(values.mean()), float(values.std(ddof=1)) / len(values) ** 0.5, len(values) - 1)
 
 
-def paired_gain(differences: Sequence[float]) -> Gain:
-    """Apply Student's t to paired differences.
+def over_domains(gains: ArrayLike) -> Estimate:
+    """Estimate the mean of a table of seeds × domains, in which both are crossed random effects.
 
-    One pair, or pairs that all differ alike, say nothing of the noise, so they get no interval.
+    The variances are those of a two-way ANOVA, and the degrees of freedom Satterthwaite's.
     """
-    mean, sd, pairs = fmean(differences), sample_sd(differences), len(differences)
-    wins = sum(1 for difference in differences if difference > NEGLIGIBLE)
-    if sd is None or sd < NEGLIGIBLE:
-        return Gain(mean, wins, pairs)
+    gains = np.asarray(gains, float)
+    (seeds, domains), mean = gains.shape, float(gains.mean())
+    if min(seeds, domains) < 2:
+        return Estimate(mean)
+    by_seed, by_domain = gains.mean(1), gains.mean(0)
+    residual = np.square(gains - by_seed[:, None] - by_domain + mean).sum() / ((seeds - 1) * (domains - 1))
+    # The domains' spread holds the residual noise too. It can't show what a seed adds to all of them.
+    of_domains = by_domain.var(ddof=1) / domains
+    of_seeds = max(by_seed.var(ddof=1) - residual / domains, 0) / seeds
+    if (variance := of_domains + of_seeds) < NEGLIGIBLE**2:
+        return Estimate(mean)
+    degrees_of_freedom = variance**2 / (of_domains**2 / (domains - 1) + of_seeds**2 / (seeds - 1))
+    return Estimate(mean, float(variance**0.5), float(degrees_of_freedom))
+
+
+def verdict(interval: Interval | None, margin: float) -> Verdict:
+    if interval is None:
+        return "undecided"
+    low, high = interval
+    if -margin <= low and high <= margin:
+        return "equivalent"
+    return "better" if low > 0 else "worse" if high < 0 else "undecided"
+
+
+def smallest_gain(gain: Estimate, comparisons: int) -> float:
+    """The smallest true gain whose interval over this many seeds would exclude 0 in four studies of five."""
     from scipy import special
 
-    error = sd / pairs**0.5
-    reach = float(special.stdtrit(pairs - 1, 1 - ALPHA / 2)) * error
-    p = float(2 * special.stdtr(pairs - 1, -abs(mean) / error))
-    return Gain(mean, wins, pairs, sd, (mean - reach, mean + reach), p)
+    freedom = gain.degrees_of_freedom
+    return gain.error * (_critical(freedom, comparisons) + float(special.stdtrit(freedom, POWER)))
 
 
-def holm(p_values: Sequence[float]) -> list[float]:
-    """Correct p-values by Holm's method. statsmodels has it too, but is no dependency."""
-    order = sorted(range(len(p_values)), key=p_values.__getitem__)
-    rising = itertools.accumulate((p_values[i] * (len(order) - rank) for rank, i in enumerate(order)), max)
-    return [min(p, 1.0) for _, p in sorted(zip(order, rising, strict=True))]
+def seeds_needed(gain: Estimate, margin: float, comparisons: int) -> int | None:
+    """The seeds at which an interval is no wider than the margin, and so can't be undecided.
 
-
-def seeds_needed(mean: float, sd: float, alpha: float = ALPHA) -> int | None:
-    """The pairs that would give the test its power, if the gain and its spread stayed as observed."""
+    The spread is taken at its upper 80% bound, as a few seeds often understate it. With fewer seeds than
+    that, a second look would add false verdicts. None if it is more than `MOST_SEEDS`.
+    """
     from scipy import special
 
-    def enough(pairs: int) -> bool:
-        critical = special.stdtrit(pairs - 1, 1 - alpha / 2)
-        miss = special.nctdtr(pairs - 1, abs(mean) / sd * pairs**0.5, critical)
-        # SciPy gives NaN far out in the tail, where a miss has no real chance.
-        return math.isnan(miss) or miss <= 1 - POWER
+    freedom = gain.degrees_of_freedom
+    spread = gain.error * ((freedom + 1) * freedom / special.chdtri(freedom, POWER)) ** 0.5
 
-    needed = bisect.bisect_left(range(MOST_SEEDS + 1), True, lo=2, key=enough)
+    def is_enough(seeds: int) -> bool:
+        return bool(2 * _critical(seeds - 1, comparisons) * spread / seeds**0.5 <= margin)
+
+    needed = bisect.bisect_left(range(MOST_SEEDS + 1), True, lo=3, key=is_enough)
     return needed if needed <= MOST_SEEDS else None
+
+
+def _critical(degrees_of_freedom: float, comparisons: int) -> float:
+    from scipy import special
+
+    return float(special.stdtrit(degrees_of_freedom, 1 - ALPHA / comparisons / 2))

@@ -3,14 +3,16 @@
 import math
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
-from feddg_bench.results.lines import Line
 from feddg_bench.results.selection import rule_named
 from feddg_bench.store.index import StoredRun
-from feddg_bench.store.plans import Cell, Plan, read_plans
+from feddg_bench.store.plans import SEARCH_SEED, Cell, Plan, read_plans
 
-Trial = TypeVar("Trial", Line, Cell)
+if TYPE_CHECKING:
+    from feddg_bench.results.lines import Line
+
+Trial = TypeVar("Trial", "Line", Cell)
 
 
 def outcome(run: StoredRun, rule: str) -> dict[str, Any]:
@@ -29,7 +31,7 @@ def with_outcomes(store: Path, plan: Plan) -> Plan:
     return plan.model_copy(update={"cells": cells})
 
 
-def has_ended(trial: Line | Cell) -> bool:
+def has_ended(trial: "Line | Cell") -> bool:
     return trial.validation is not None or trial.diverged
 
 
@@ -44,15 +46,20 @@ def winner(trials: Sequence[Trial]) -> Trial | None:
     return leading(trials) if all(map(has_ended, trials)) else None
 
 
+def chosen_cells(plan: Plan) -> list[Cell]:
+    """The reported cells of a search whose trials are chosen by now."""
+    winners = ((own, winner(deciding)) for own, deciding in plan.choices if own[0].seed != SEARCH_SEED)
+    return [own[best.trial or 0] for own, best in winners if best]
+
+
 def may_show_target(store: Path, run: str) -> bool:
     """Tell whether a run was asked for by itself, or has won a search."""
     stored = read_plans(store)
     searches = (with_outcomes(store, plan) for plan in stored.plans if run in plan.trials)
-    winners = (winner(trials) for search in searches for trials in search.trial_sets)
-    return stored.has_own_row(run) or any(best and best.run == run for best in winners)
+    return stored.has_own_row(run) or any(cell.run == run for each in searches for cell in chosen_cells(each))
 
 
-def best_or_pending(trials: Sequence[Line]) -> Line:
+def best_or_pending(trials: "Sequence[Line]") -> "Line":
     """The winner's line. Until there is one, a line with no trial, whose run says what is wrong."""
     if best := winner(trials):
         return best

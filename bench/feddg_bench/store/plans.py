@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar
 
+from feddg_bench.config.settings import row_settings
 from feddg_bench.config.study import Study
 from feddg_bench.hooks.search import Search
 from feddg_bench.store import documents
@@ -19,6 +20,22 @@ log = logging.getLogger(__name__)
 
 FOLDER = "plans"
 REMEDY = "Repeat the command that made it. Delete the file if it is still damaged after that."
+SEARCH_SEED = 10**9
+"""The seed of a search that runs once. No user can ask for it, so it is never reported."""
+
+
+class Leader(Frozen):
+    """The tuned row whose chosen settings another row takes."""
+
+    id: str
+    """The same on every data set."""
+    recipe: str
+
+    @classmethod
+    def of(cls, spec: RunSpec, stage: PartSpec | None, tuning: "Tuning | None") -> "Leader":
+        parts = [spec.method.id, spec.weighting.id, stage and stage.id]
+        identity = [*parts, row_settings(spec.settings), tuning and tuning.digest()]
+        return cls(id=json_digest(identity)[:16], recipe=spec.recipe(stage))
 
 
 class Tuning(Frozen):
@@ -31,6 +48,13 @@ class Tuning(Frozen):
     held: list[str] = []
     """The settings that were left out of the space because the user gave them."""
     space_file: Path | None = None
+    search: str = "per-seed"
+    """Or `once`: the trials run on `SEARCH_SEED`, and each reported seed repeats the winner."""
+    like: Leader | None = None
+    """With one, it has no search of its own. Its space is then that of the settings that it takes."""
+
+    def searches_on(self, seed: int) -> bool:
+        return not self.like and (self.search == "per-seed" or seed == SEARCH_SEED)
 
     def digest(self, only: Iterable[str] | None = None) -> str:
         """Hash the ranges of these settings, or of all."""
@@ -53,10 +77,12 @@ class PlannedRow(Frozen):
     """The settings that `--vary` gave it."""
     added: list[str] = []
     """The parts that `--with` gave it."""
+    leader: int | None = None
+    """The place of the row that its tuning is `like`."""
 
 
 class Cell(Frozen):
-    """One training of a row."""
+    """One training of a row. Where another seed or row has the search, only the winner's is ever trained."""
 
     row: int
     run: str
@@ -97,10 +123,25 @@ class Plan(Frozen):
     @property
     def trial_sets(self) -> list[list[Cell]]:
         """The trials that compete for each row, target, seed and source, in their order."""
+        return [own for own, deciding in self.choices if own is deciding]
+
+    @property
+    def competing_runs(self) -> set[str]:
+        return {cell.run for trials in self.trial_sets for cell in trials}
+
+    @property
+    def choices(self) -> list[tuple[list[Cell], list[Cell]]]:
+        """Each row, target, seed and source's cells by trial, with the trials that choose among them."""
         sets = defaultdict(list)
         for cell in self.cells:
             sets[cell.row, tuple(cell.targets), cell.seed, cell.source].append(cell)
-        return list(sets.values())
+        found = []
+        for (place, targets, seed, source), own in sets.items():
+            row = self.rows[place]
+            place = place if row.leader is None else row.leader
+            seed = SEARCH_SEED if row.tuning and row.tuning.search == "once" else seed
+            found.append((own, sets.get((place, targets, seed, source), [])))
+        return found
 
     @property
     def search_rule(self) -> str:

@@ -4,7 +4,7 @@ import itertools
 import logging
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -49,6 +49,10 @@ class Block:
     added: list[str]
     settings: Settings
     data: ListedData
+    like: str
+    """For a block of one row that is `like` another: what that one was asked as."""
+    named: list[str]
+    """The settings that a suite gives its rows."""
 
     @property
     def targets(self) -> list[str]:
@@ -63,6 +67,17 @@ class Block:
     def federations(self) -> int:
         """The trainings that one federated recipe needs for one seed."""
         return 1 if self.settings.sources or self.settings.fixed_split else len(self.targets)
+
+    def given(self, place: int, settings: Iterable[str]) -> set[str]:
+        """Name what these settings and a recipe's text give it. One for a part may mean a shared one."""
+        typed = self.registry.parse(self.study.methods[place])
+        given = {*settings, *(f"{part}.{field}" for part in typed for field in typed[part])}
+        own = {
+            name: self.registry.fields(name)
+            for name in [*typed, *(c.name for c in self.recipes[place].choices())]
+        }
+        split = (name.rpartition(".") for name in given)
+        return given | {field for part, _, field in split if part in own and field not in own[part]}
 
     def training_keys(self) -> Iterator[object]:
         return ((self.study.datasets[0], self.settings, training_key(recipe)) for recipe in self.recipes)
@@ -126,7 +141,7 @@ def blocks_of(study: Study, device: str) -> list[Block]:
         users = load_layers(preset, study.config, given | point)
         by_settings = defaultdict(list)
         for row in rows:
-            by_settings[repr((row.settings, row.defaults.get(preset)))].append(row)
+            by_settings[repr((row.settings, row.defaults.get(preset), row.like and row))].append(row)
         for alike in by_settings.values():
             # Two rows of a suite may mean one recipe on this data set.
             alike = (
@@ -143,10 +158,26 @@ def blocks_of(study: Study, device: str) -> list[Block]:
             own = study.replace(
                 methods=texts, datasets=[dataset], preset=preset, suite=None, rows=[], vary={}, with_=""
             )
+            own = own.replace(baseline=None, margin=None)
             own = own.replace(sources=[], val_domains=[], split=None)  # They are among its settings now.
             asked_as = [row.id_on(names.get(dataset, "")) if study.rows else "" for row in alike]
+            like = alike[0].like.id_on(names.get(dataset, "")) if alike[0].like else ""
+            named = list(member_settings(alike[0].settings, registry.all_fields))
             blocks.append(
-                Block(own, why, registry, layers, recipes, asked_as, list(point), added, settings, data)
+                Block(
+                    own,
+                    why,
+                    registry,
+                    layers,
+                    recipes,
+                    asked_as,
+                    list(point),
+                    added,
+                    settings,
+                    data,
+                    like,
+                    named,
+                )
             )
     return blocks
 

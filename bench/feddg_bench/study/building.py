@@ -1,8 +1,8 @@
 """Building each row's model once, to see that it can run and whether it can read cached features."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from feddg_bench.config.plugins import backbone_code, describe, only_noted_code
 from feddg_bench.config.recipe import DEFAULT_METHOD
@@ -49,6 +49,8 @@ class BuiltRow:
     job: Job
     """Its spec's target and seed stand for any."""
     build: Build
+    taken: dict[str, Any] = field(default_factory=dict)
+    """The settings that it has from the row that it is like, before any trial's."""
 
 
 class RowBuilder:

@@ -30,6 +30,8 @@ def unused_settings(settings: Settings) -> dict[str, str]:
         causes["client_dropout"] = "clients_per_round=1"
     if settings.head != "text":
         causes["prompt"] = f"head={settings.head}"
+    else:
+        causes["head_init"] = "head=text"
     if settings.has_clip:
         causes |= dict.fromkeys(["pretrained", "weights"], f"backbone={settings.backbone}")
     return causes

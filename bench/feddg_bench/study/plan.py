@@ -8,12 +8,15 @@ from feddg_bench.config.request import MAX_RUNS
 from feddg_bench.config.study import MAX_TRIALS, Resources, Study
 from feddg_bench.engine.jobs import Job
 from feddg_bench.errors import InputError, unknown
+from feddg_bench.results.lines import row_of
+from feddg_bench.results.pairing import baseline_rows
 from feddg_bench.results.selection import SOURCE_VAL, VAL_DOMAIN, Rule, rule_named
-from feddg_bench.store.plans import Cell, Plan, PlannedRow
+from feddg_bench.store.plans import SEARCH_SEED, Cell, Plan, PlannedRow
+from feddg_bench.study.ablations import following
 from feddg_bench.study.blocks import Block, blocks_of, require_varied
 from feddg_bench.study.building import BuiltRow, RowBuilder
 from feddg_bench.study.resources import worker_device
-from feddg_bench.study.search import Spaces
+from feddg_bench.study.search import Spaces, with_search
 from feddg_bench.study.summary import summary
 
 _LOGGERS = ("tensorboard",)
@@ -26,7 +29,7 @@ class Planned:
     study: Study
     plan: Plan
     jobs: list[Job]
-    """Each training once. A search's have no stages yet, since those wait until a trial is chosen."""
+    """Each cell's training once. A search's have no stages yet, since those wait until a trial is chosen."""
     summary: list[str]
     unused: set[str]
     """The parts that were given settings, and that no recipe has."""
@@ -40,7 +43,10 @@ def plan(study: Study, resources: Resources) -> Planned:
     rule = _checked_rule(study)
     device = worker_device(resources)
     blocks = blocks_of(study, device)
-    _require_few_enough(_count_trainings(blocks) * len(study.seeds) * (study.trials or 1))
+    seeds, trials = len(study.seeds), study.trials or 1
+    _require_few_enough(
+        _count_trainings(blocks) * (trials + seeds if study.search == "once" else trials * seeds)
+    )
     spaces = Spaces(study, rule, blocks) if study.trials else None
 
     builder, rows = RowBuilder(resources, device), []
@@ -48,17 +54,19 @@ def plan(study: Study, resources: Resources) -> Planned:
         for place in range(len(block.recipes)):
             row = builder.build(block, place)
             _require_selectable(row.planned, rule)
-            rows.append(spaces.tuned(row, builder) if spaces else row)
+            rows.append(with_search(row, spaces.tuning(row), builder) if spaces and not block.like else row)
+    rows = [following(row, rows, study, builder) if row.block.like else row for row in rows]
+    _require_baseline(study.baseline, [row.planned for row in rows])
     require_varied(study, [row.planned for row in rows])
 
     cells: list[Cell] = []
     jobs: dict[str, Job] = {}
-    for cell, job in _trainings(rows, study.seeds, spaces):
+    for cell, job in _trainings(rows, study, spaces):
         cells.append(cell)
         stages = {stage.id: stage for stage in [*jobs.get(cell.run, job).stages, *job.stages]}
         jobs[cell.run] = job.model_copy(update={"stages": list(stages.values())})
-    _require_few_enough(len(jobs))
     stored = Plan(study=blocks[0].settled(study), rows=[row.planned for row in rows], cells=cells)
+    _require_trainable(stored)
     unused = set.intersection(*(block.unused_parts for block in blocks))
     return Planned(study, stored, list(jobs.values()), summary(rows, device), unused)
 
@@ -72,6 +80,8 @@ def _checked_rule(study: Study) -> Rule:
             raise InputError(f"--log {logger} needs that package. Install it: pip install {logger}")
     rule = rule_named(study.select or SOURCE_VAL.name)
     if study.trials is None:
+        if study.search:
+            raise InputError("search is for a study with trials. Use `tune`.")
         return rule
     if not 1 <= study.trials <= MAX_TRIALS:
         raise InputError(f"--trials must lie between 1 and {MAX_TRIALS:,}.")
@@ -97,6 +107,23 @@ def _require_few_enough(trainings: int) -> None:
         )
 
 
+def _require_trainable(plan: Plan) -> None:
+    runs: set[str] = set()
+    for own, deciding in plan.choices:
+        if not deciding:
+            row = plan.rows[own[0].row].spec.recipe()
+            raise InputError(f"{row} has other sources or targets than the row that it is like.")
+        runs.update(cell.run for cell in (own if own is deciding else own[:1]))
+    _require_few_enough(len(runs))
+
+
+def _require_baseline(baseline: str | None, planned: Sequence[PlannedRow]) -> None:
+    rows = list(map(row_of, planned))
+    if baseline and not baseline_rows(rows, baseline):
+        problem = unknown("baseline", baseline, sorted({row.label for row in rows}))
+        raise InputError(f"{problem} A baseline must be one of the study's rows.")
+
+
 def _require_selectable(row: PlannedRow, rule: Rule) -> None:
     if lack := rule.lack_of(row.spec):
         raise InputError(f"--select {rule.name} needs {lack}.")
@@ -107,15 +134,16 @@ def _require_selectable(row: PlannedRow, rule: Rule) -> None:
         )
 
 
-def _trainings(
-    rows: Sequence[BuiltRow], seeds: Sequence[int], spaces: Spaces | None
-) -> Iterator[tuple[Cell, Job]]:
+def _trainings(rows: Sequence[BuiltRow], study: Study, spaces: Spaces | None) -> Iterator[tuple[Cell, Job]]:
     """Go seed by seed and then target by target, so that an unfinished study already holds whole pairs."""
-    for seed in seeds:
+    once = [spaces.trials(row, SEARCH_SEED) for row in rows] if spaces and study.search == "once" else []
+    for seed in [SEARCH_SEED, *study.seeds] if once else study.seeds:
         found = []
         for place, row in enumerate(rows):
+            if seed == SEARCH_SEED and row.block.like:
+                continue
             targets = row.block.targets
-            trials = spaces.trials(row, seed) if spaces else [(row.planned.spec, {})]
+            trials = once[place] if once else spaces.trials(row, seed) if spaces else [(row.planned.spec, {})]
             for number, (of_trial, drawn) in enumerate(trials):
                 for spec in of_trial.trainings(targets, seed):
                     asked = [target for target in spec.targets if target in targets]

@@ -38,10 +38,13 @@ def training_key(recipe: Recipe) -> object:
 
 def part_files(recipes: Sequence[Recipe]) -> dict[str, Path]:
     """The files that the parts' settings name, by their content names."""
-    values = (
-        value for recipe in recipes for choice in recipe.choices() for value in _values(choice).values()
-    )
+    values = (value for recipe in recipes for value in part_settings(recipe).values())
     return {content_name(path): path for path in {value for value in values if isinstance(value, Path)}}
+
+
+def part_settings(recipe: Recipe) -> dict[str, Any]:
+    """The values of its parts' fields, named as after `--set`."""
+    return {f"{c.name}.{name.lower()}": value for c in recipe.choices() for name, value in _values(c).items()}
 
 
 def method_spec(recipe: Recipe, **as_built: Any) -> PartSpec:

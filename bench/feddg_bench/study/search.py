@@ -1,7 +1,7 @@
 """Each row's search space, and the trials that are drawn from it."""
 
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -28,7 +28,7 @@ class Spaces:
 
     def __init__(self, study: Study, rule: Rule, blocks: Sequence[Block]) -> None:
         self._trials, self._rule, self._file = study.trials or 1, rule, study.space
-        self._registry = blocks[0].registry
+        self._search, self._registry = study.search or "per-seed", blocks[0].registry
         self._overrides = (
             member_settings(read_space(study.space), self._registry.all_fields) if study.space else {}
         )
@@ -39,48 +39,24 @@ class Spaces:
             except InputError as error:
                 raise InputError(f"{self._file}: at {name}: {error}") from error
 
-    def tuned(self, row: BuiltRow, builder: RowBuilder) -> BuiltRow:
-        """Give a row its search. It is built at the ends of its ranges, to spare building each trial."""
-        tuning = self._tuning(row)
-        ends = []
-        for place in range(max((len(search.values) for search in tuning.space.values()), default=0)):
-            values = {
-                name: search.values[place % len(search.values)] for name, search in tuning.space.items()
-            }
-            try:
-                fit_settings(row.block.layers, [recipe := _resolved(row, values)])
-                ends.append(builder.build(row.block, row.place, recipe))
-            except InputError as error:
-                where = f" of {self._file}" if self._file else ""
-                raise InputError(f"At an end of the search space{where}: {error}") from error
-        uncached = next((end for end in ends if end.build.why_uncached), row)
-        spec = row.planned.spec.replace(
-            method=_with_caveats([each.planned.spec.method for each in [row, *ends]]),
-            weighting=_with_caveats([each.planned.spec.weighting for each in [row, *ends]]),
-        )
-        return replace(
-            row,
-            planned=row.planned.model_copy(update={"spec": spec, "tuning": tuning}),
-            job=row.job.model_copy(update={"features": uncached.job.features}),
-            build=row.build._replace(why_uncached=uncached.build.why_uncached),
-        )
-
-    def trials(self, row: BuiltRow, seed: int) -> Iterator[tuple[RunSpec, dict[str, Any]]]:
-        """Give each trial's spec and drawn settings. The target has no say in them."""
+    def trials(self, row: BuiltRow, seed: int) -> list[tuple[RunSpec, dict[str, Any]]]:
+        """Give each trial's spec and drawn settings. The target and the recipe have no say in a draw."""
         assert row.planned.tuning
-        yield row.job.spec, {}
-        space = row.planned.tuning.space
+        space, trials = row.planned.tuning.space, [(row.job.spec, dict[str, Any]())]
         whole = {name: takes_whole_numbers(self._annotation(name)) for name in space}
         for number in range(1, self._trials):
             values = {name: draw(name, search, number, seed, whole[name]) for name, search in space.items()}
             spec = spec_of(row.block, _resolved(row, values), row.build)
             settings = spec.all_settings()
-            yield spec, {name: settings[name] for name in space}
+            trials.append((spec, {name: settings[name] for name in space}))
+        return trials
 
-    def _tuning(self, row: BuiltRow) -> Tuning:
+    def tuning(self, row: BuiltRow) -> Tuning:
         usual = row.planned.spec.all_settings()
         space, origins = self._declared_space(row.planned.spec)
-        held = sorted(space.keys() & self._given(row) - self._overrides.keys())
+        held = sorted(
+            space.keys() & row.block.given(row.place, row.block.layers.changes) - self._overrides.keys()
+        )
         own = {name: search for name, search in self._overrides.items() if name in usual}
         origins |= {name: f"{self._file}: at {name}" for name in own}
         ranges: Space = {}
@@ -89,7 +65,14 @@ class Spaces:
                 ranges[name] = around(wanted, usual[name], where := origins.get(name, name))
                 _require_accepted(row, name, ranges[name].values, where)
         file = self._file and self._file.absolute()
-        return Tuning(trials=self._trials, space=ranges, rule=self._rule.name, held=held, space_file=file)
+        return Tuning(
+            trials=self._trials,
+            space=ranges,
+            rule=self._rule.name,
+            held=held,
+            space_file=file,
+            search=self._search,
+        )
 
     def _declared_space(self, spec: RunSpec) -> tuple[Space, dict[str, str]]:
         """The shared ranges and those of a row's parts, with where each of the latter was declared."""
@@ -107,17 +90,6 @@ class Spaces:
                 check_range(search, origins[name])
                 space[name] = search
         return space, origins
-
-    def _given(self, row: BuiltRow) -> set[str]:
-        """The settings that the user gave this recipe, by any way."""
-        typed = self._registry.parse(row.block.study.methods[row.place])
-        given = {*row.block.layers.changes, *(f"{part}.{field}" for part in typed for field in typed[part])}
-        own = {
-            choice.name: self._registry.fields(choice.name)
-            for choice in row.block.recipes[row.place].choices()
-        }
-        split = (name.rpartition(".") for name in given)
-        return given | {field for part, _, field in split if part in own and field not in own[part]}
 
     def _annotation(self, name: str) -> Any:
         part, _, field = name.rpartition(".")
@@ -144,9 +116,33 @@ class Spaces:
             log.warning(f"{self._file}: no recipe has {part}, so the range of {name} has no effect.")
 
 
+def with_search(row: BuiltRow, tuning: Tuning, builder: RowBuilder) -> BuiltRow:
+    """Give a row its search. It is built at the ends of its ranges, to spare building each trial."""
+    ends = []
+    for place in range(max((len(search.values) for search in tuning.space.values()), default=0)):
+        values = {name: search.values[place % len(search.values)] for name, search in tuning.space.items()}
+        try:
+            fit_settings(row.block.layers, [recipe := _resolved(row, values)])
+            ends.append(builder.build(row.block, row.place, recipe))
+        except InputError as error:
+            where = f" of {row.block.study.space}" if tuning.space_file else ""
+            raise InputError(f"At an end of the search space{where}: {error}") from error
+    uncached = next((end for end in ends if end.build.why_uncached), row)
+    spec = row.planned.spec.replace(
+        method=_with_caveats([each.planned.spec.method for each in [row, *ends]]),
+        weighting=_with_caveats([each.planned.spec.weighting for each in [row, *ends]]),
+    )
+    return replace(
+        row,
+        planned=row.planned.model_copy(update={"spec": spec, "tuning": tuning}),
+        job=row.job.model_copy(update={"features": uncached.job.features}),
+        build=row.build._replace(why_uncached=uncached.build.why_uncached),
+    )
+
+
 def _resolved(row: BuiltRow, drawn: Mapping[str, Any]) -> Recipe:
     block = row.block
-    return resolve(block.study.methods[row.place], block.layers, block.registry, drawn)
+    return resolve(block.study.methods[row.place], block.layers, block.registry, {**row.taken, **drawn})
 
 
 def _require_accepted(row: BuiltRow, name: str, values: Sequence[Any], where: str) -> None:

@@ -67,7 +67,10 @@ def _search(rows: Sequence[BuiltRow]) -> Iterator[str]:
     ranges = dict.fromkeys(
         f"{name} ({range_text(own)})" for each in tunings for name, own in each.space.items()
     )
-    yield f"{tunings[0].trials} trial(s) for each recipe, target and seed."
+    if tunings[0].search == "once":
+        yield f"{tunings[0].trials} trial(s) for each recipe and target, and then the best on each seed."
+    else:
+        yield f"{tunings[0].trials} trial(s) for each recipe, target and seed."
     yield f"Searched: {'; '.join(ranges) or 'nothing'}."
     if stages := sorted({row.planned.stage.name for row in rows if row.planned.stage}):
         yield f"Validation can't choose a stage's settings, so those of {', '.join(stages)} stay as given."

@@ -35,7 +35,7 @@ class FedIIR(Method):
     gamma: NonNegativeFloat = 1e-3
     ema: Annotated[float, Field(ge=0, lt=1)] = 0.95
 
-    search_space = {"gamma": Search.log(1e-5, 0.01), "ema": Search.linear(0.9, 0.99)}
+    search_space = {"gamma": Search.log(1e-4, 0.01), "ema": Search.linear(0.9, 0.99)}
 
     def build(self, model: Network, setup: Setup) -> Network:
         if setup.settings.head == "text":

@@ -51,7 +51,7 @@ class FedOMG(Method):
     server_lr: PositiveFloat = 1 / 6
     buffers: Literal["average", "keep"] = "average"
 
-    search_space = {"kappa": Search.linear(0.1, 0.9), "server_lr": Search.log(0.05, 2)}
+    search_space = {"kappa": Search.linear(0.1, 0.9), "server_lr": Search.log(0.3, 1.5)}
 
     def aggregate(self, server: Server, updates: Sequence[Update], weights: Sequence[float]) -> Tensors:
         counted = [(update.model, weight) for update, weight in zip(updates, weights, strict=True) if weight]

@@ -21,7 +21,7 @@ class FedProx(Method):
 
     mu: NonNegativeFloat = 0.1
 
-    search_space = {"mu": Search.log(1e-5, 0.1)}
+    search_space = {"mu": Search.times(0.03, 10)}
 
     def gradients(self, model: Network, batch: Batch, client: Client) -> None:
         """Add the proximal term's gradient in closed form: μ·(w − θ). Local weights have no θ."""

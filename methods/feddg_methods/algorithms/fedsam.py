@@ -29,7 +29,7 @@ class FedSAM(Method):
 
     rho: NonNegativeFloat = 0.1
 
-    search_space = {"rho": Search.log(0.005, 0.3)}
+    search_space = {"rho": Search.log(0.02, 0.3)}
 
     def gradients(self, model: Network, batch: Batch, client: Client) -> None:
         super().gradients(model, batch, client)

@@ -54,7 +54,7 @@ class MOON(Method):
     temperature: PositiveFloat = 0.5
     projection: PositiveInt | None = None
 
-    search_space = {"mu": Search.log(1e-3, 10), "temperature": Search.choice(0.1, 0.5, 1.0)}
+    search_space = {"mu": Search.log(0.1, 10), "temperature": Search.choice(0.1, 0.5, 1.0)}
 
     def build(self, model: Network, setup: Setup) -> Network:
         if self.projection:
@@ -64,7 +64,7 @@ class MOON(Method):
             model.feature_adapter = nn.Sequential(
                 model.feature_adapter, nn.Linear(width, width), nn.ReLU(), nn.Linear(width, self.projection)
             )
-            model.head = nn.Linear(self.projection, model.head.out_features)
+            model.head = model.new_head(self.projection)
         require_trained_features(model)
         return model
 

@@ -126,7 +126,7 @@ class StableFDG(Method):
             if len(sides) != 2:
                 raise ValueError("its attention pools a feature map, so this backbone needs attention=false")
             model.custom_pool = Highlighter(channels)
-            model.head = nn.Linear(2 * channels, model.head.out_features)
+            model.head = model.new_head(2 * channels)
         return model
 
     @torch.no_grad()

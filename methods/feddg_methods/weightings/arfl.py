@@ -22,7 +22,7 @@ class ARFL(Weighting):
     smoothing: PositiveFloat = 1.0  # λ, as a multiple of the number of training images
     sample: PositiveInt | None = None
 
-    search_space = {"smoothing": Search.log(0.1, 10)}
+    search_space = {"smoothing": Search.log(0.5, 10)}
 
     def caveat(self) -> str:
         return f"ARFL measures each client's loss on at most {self.sample} images." if self.sample else ""

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import matplotlib
+import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -28,6 +29,8 @@ WIDTH = 3.25
 """In inches: a column of a CVPR paper."""
 MOST_TARGETS = 8
 """A plot with a panel for each target shows this many. Its CSV twin has them all."""
+MOST_LISTED = 40
+"""A plot that lists recipes down its side shows this many."""
 # Okabe and Ito's palette, without its yellow, which is faint on white.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 LINES = ("-", "--", ":", "-.", (0, (5, 1, 1, 1, 1, 1)), (0, (1, 3)))
@@ -134,6 +137,20 @@ def new_figure(height: float) -> Figure:
 
 def wrapped(text: str, width: int = 30) -> str:
     return textwrap.fill(text, width)
+
+
+def listing(names: Sequence[str], gap: float, panels: int) -> tuple[Figure, np.ndarray]:
+    """Make a figure whose panels share these names down their side. Return it with the names' places."""
+    heights = np.array([1 + gap + name.count("\n") for name in names])  # In lines of text.
+    places, figure = heights.cumsum() - heights / 2, new_figure(0.55 + 0.125 * max(4, heights.sum()))
+    axis = figure.subplots(1, panels, sharey=True, squeeze=False)[0, 0]
+    axis.set_yticks(places, names, linespacing=1)
+    axis.set_ylim(heights.sum(), 0)
+    return figure, places
+
+
+def cut_text(listed: int) -> str:
+    return f"The first {MOST_LISTED} are drawn, and the plot's CSV has all." if listed > MOST_LISTED else ""
 
 
 def panels_by_target(

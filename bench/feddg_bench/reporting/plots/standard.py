@@ -16,24 +16,25 @@ from feddg_bench.reporting.plots.figure import (
     COLOURS,
     LINES,
     MEASURE_TITLES,
+    MOST_LISTED,
     Plot,
     add_legend,
+    cut_text,
+    listing,
     make_plot,
     new_figure,
     panels_by_target,
     wrapped,
 )
+from feddg_bench.reporting.plots.gains import gains_plot
 from feddg_bench.reporting.plots.recipes import MOST_LINES, RecipeLines, Style, labels, styles
 from feddg_bench.reporting.plots.studies import logged_plots
 from feddg_bench.results import curves
+from feddg_bench.results.gains import Comparison
 from feddg_bench.results.metrics import ACCURACY, METRICS
-from feddg_bench.results.pairing import Comparison
 from feddg_bench.results.results import Results
 from feddg_bench.results.rows import Row
 from feddg_bench.system.files import file_stem
-
-_MOST_LISTED = 40
-"""A plot that lists recipes down its side shows this many."""
 
 
 def standard_plots(stem: str, table: Results, comparisons: Sequence[Comparison]) -> Iterator[Plot]:
@@ -69,7 +70,7 @@ def standard_plots(stem: str, table: Results, comparisons: Sequence[Comparison])
             f"{stem}-{name}-{drawn[name]}", partial(_draw_weights, table), frame, caption, table, [row]
         )
     if comparisons:
-        yield _gains_plot(stem, table, comparisons)
+        yield gains_plot(stem, table, comparisons)
     if logged:
         yield from logged_plots(stem, table, logged)
 
@@ -99,30 +100,8 @@ def _traffic_plot(stem: str, table: Results, rows: Sequence[Row]) -> Plot:
         row: fmean(c.bytes_sent for c in costs) for row in rows if (costs := table.costs(row, frozen_counted))
     }
     draw = partial(_draw_traffic if len(sent) <= MOST_LINES else _list_traffic, table)
-    caption = sentences(caption, _cut(len(sent)))
+    caption = sentences(caption, cut_text(len(sent)))
     return make_plot(f"{stem}-bytes", draw, curves.traffic(table, sent), caption, table, list(sent))
-
-
-def _gains_plot(stem: str, table: Results, comparisons: Sequence[Comparison]) -> Plot:
-    pairs = [(each.row, each.base) for each in comparisons]
-    unlike = notes.precision_notes(table, pairs)
-    caption = (
-        "Paired gains with 95% Student's t intervals. An open circle has too few distinct pairs for an"
-        " interval."
-    )
-    return make_plot(
-        f"{stem}-gains",
-        _draw_gains,
-        curves.gains(comparisons),
-        sentences(caption, _cut(len(pairs)), *unlike),
-        table,
-        [row for pair in pairs for row in pair],
-        "Some pairs differ in precision" if unlike else "",
-    )
-
-
-def _cut(count: int) -> str:
-    return f"The first {_MOST_LISTED} are drawn, and the plot's CSV has all." if count > _MOST_LISTED else ""
 
 
 def _measures(frame: pd.DataFrame) -> dict[str, str]:
@@ -173,20 +152,10 @@ def _draw_traffic(table: Results, frame: pd.DataFrame) -> Figure:
     return figure
 
 
-def _listing(names: Sequence[str], gap: float, panels: int) -> tuple[Figure, np.ndarray]:
-    """Make a figure whose panels share these names down their side. Return it with the names' places."""
-    heights = np.array([1 + gap + name.count("\n") for name in names])  # In lines of text.
-    places, figure = heights.cumsum() - heights / 2, new_figure(0.55 + 0.125 * max(4, heights.sum()))
-    axis = figure.subplots(1, panels, sharey=True, squeeze=False)[0, 0]
-    axis.set_yticks(places, names, linespacing=1)
-    axis.set_ylim(heights.sum(), 0)
-    return figure, places
-
-
 def _list_traffic(table: Results, frame: pd.DataFrame) -> Figure:
     """With many recipes, give each a line that has its score beside its traffic."""
-    frame, (unit, unit_name) = frame[:_MOST_LISTED], _traffic_unit(frame)
-    figure, places = _listing([wrapped(label, 22) for label in labels(frame).values()], 0.3, 2)
+    frame, (unit, unit_name) = frame[:MOST_LISTED], _traffic_unit(frame)
+    figure, places = listing([wrapped(label, 22) for label in labels(frame).values()], 0.3, 2)
     scores, sent = figure.axes
     scores.errorbar(frame["mean"], places, xerr=frame.sd, fmt="o", color=COLOURS[0], lw=0.7)
     scores.grid(axis="y", color="#EEEEEE")
@@ -222,25 +191,4 @@ def _draw_weights(table: Results, frame: pd.DataFrame) -> Figure:
             points = curve.dropna(subset=column)
             axis.plot(points["round"], points[column], marker="." if len(points) == 1 else "", **style)
     add_legend(figure, holders, f"{frame.title.iloc[0]}: {title}")
-    return figure
-
-
-def _draw_gains(frame: pd.DataFrame) -> Figure:
-    frame = frame[:_MOST_LISTED]
-    one_base = frame.over.nunique() == 1
-    names = [
-        wrapped(gain.title, 24) + ("" if one_base else f"\n{wrapped(f'over {gain.over_title}', 24)}")
-        for gain in frame.itertuples()
-    ]
-    figure, places = _listing(names, 0.7, 1)
-    (axis,) = figure.axes
-    axis.axvline(0, color="#888888", lw=0.7)
-    for place, gain in zip(places, frame.itertuples(), strict=True):
-        if has_interval := pd.notna(gain.low):
-            axis.plot([gain.low, gain.high], [place, place], color=COLOURS[0], marker="|")
-        axis.plot(gain.gain, place, "o", color=COLOURS[0], fillstyle="full" if has_interval else "none")
-    bars = "95% interval" if frame.low.notna().any() else "no interval"
-    over = f" over {frame.over_title.iloc[0]}" if one_base else ""
-    axis.set_xlabel(f"{wrapped(f'Gain{over} (points),', 26)}\n{bars}")
-    axis.locator_params(axis="x", nbins=5)
     return figure

@@ -28,7 +28,7 @@ def budget_plots(stem: str, table: Results) -> Iterator[Plot]:
     """Draw the expected best validation score against the number of trials."""
     trainings, lines, rows = table.trainings, [], []
     for row in trainings.rows:
-        if trainings.of(row).trial.notna().all():
+        if not row.like and trainings.of(row).trial.notna().all():
             searches = trainings.searches(row).values()
             best = [expected_best([trial.validation or 0 for trial in trials]) for trials in searches]
             means = map(fmean, zip(*best, strict=True))
@@ -88,7 +88,7 @@ def _sensitivity_line(point: Point, name: str) -> tuple[object, ...]:
         recipe,
         as_text(point.values[name]),
         point.score.mean,
-        *(point.score.interval or (None, None)),
+        *(point.score.interval() or (None, None)),
     )
 
 

@@ -26,8 +26,10 @@ _COMMENT_OR_STRING = re.compile(
 _ESCAPE = re.compile(r"\\(?:(?P<control>[befnrt][A-Za-z]*|(?:x|u00|U000000)[01].)|.)")
 
 
-def load_suites(name: str, datasets: Sequence[str] = (), added: str = "") -> list[Suite]:
-    """Read a built-in suite, `all`, or a user's file. The data sets that a command names replace its own."""
+def load_suites(
+    name: str, datasets: Sequence[str] = (), added: str = "", baseline: str | None = None
+) -> list[Suite]:
+    """Read a built-in suite, `all`, or a user's file. A command's data sets and baseline replace its own."""
     if name.lower() in (*BUILT_IN, "all") and not Path(name).is_file():
         names = PAPER_TABLES if name.lower() == "all" else [name.lower()]
         suites = [_read(Path(__file__).with_name(f"{each}.toml"), each) for each in names]
@@ -35,7 +37,7 @@ def load_suites(name: str, datasets: Sequence[str] = (), added: str = "") -> lis
         suites = [_read(Path(name), name)]
     else:
         raise unknown("suite", name, [*BUILT_IN, "all", "FILE.toml"])
-    suites = [suite.with_parts(added) for suite in suites]
+    suites = [suite.with_parts(added).with_baseline(baseline) for suite in suites]
     return [suite.model_copy(update={"datasets": list(datasets)}) for suite in suites] if datasets else suites
 
 
@@ -49,6 +51,8 @@ def study_of(suites: Sequence[Suite], given: Study) -> Study:
         select=given.select or first.select,
         with_=first.with_,
         trials=first.trials,
+        search=first.search,
+        baseline=None if given.baseline == first.baseline else given.baseline,
         space=first.space and Path(first.beside(first.space)),
     )
 

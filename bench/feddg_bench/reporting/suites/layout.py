@@ -11,9 +11,9 @@ from feddg_bench.reporting.suites.quoted import QUOTED, quoted_by_place, quoted_
 from feddg_bench.reporting.suites.suite import Suite
 from feddg_bench.reporting.suites.ticks import tick_columns
 from feddg_bench.reporting.tables import latex, measure
+from feddg_bench.reporting.tables.gains import interval_text
 from feddg_bench.reporting.tables.scores import average_heading, mark_best, score_cell
 from feddg_bench.reporting.tables.table import Cell, Table
-from feddg_bench.results.pairing import gain_over
 from feddg_bench.results.results import Results
 from feddg_bench.results.rows import Row
 from feddg_bench.store.identity import marks
@@ -153,21 +153,29 @@ def _panel_columns(panel: Panel) -> list[Column]:
     for place, row in panel.rows.items():
         columns[-1][1][place].row = None if suite.weighting else row
     if suite.baseline:
-        columns.append(("Gain", [_gain_cell(panel, place) for place in range(len(suite.lines))]))
+        places = range(len(suite.lines))
+        columns.append(("Gain", [_gain_cell(panel, place) for place in places]))
+        if any(gain.here.interval for gain in panel.gains.values()):
+            columns.append(("Verdict", [_verdict_cell(panel, place) for place in places]))
     return columns
 
 
 def _gain_cell(panel: Panel, place: int) -> Cell:
     if place == panel.suite.baseline_place:
         return Cell("")
-    table, row, base = panel.results, panel.rows.get(place), panel.baseline
-    if not (table and row and base and (gain := gain_over(table, row, base))):
+    if not (panel.results and (gain := panel.gains.get(place))):
         return Cell("–")
-    text, *ends = (f"{number:+.{panel.suite.decimals}f}" for number in (gain.mean, *(gain.interval or ())))
-    if ends:
-        text += f" [{', '.join(ends)}]"
-    seeds = len({*table.seeds(row), *table.seeds(base)})
-    return Cell(f"{text} ({gain.pairs}/{seeds})" if gain.pairs < seeds else text)
+    decimals, paired = panel.suite.decimals, len(gain.by_seed)
+    text = f"{gain.here.estimate.mean:+.{decimals}f}"
+    if gain.here.interval:
+        text += f" {interval_text(gain.here, decimals)}"
+    seeds = len({*panel.results.seeds(gain.row), *panel.results.seeds(gain.base)})
+    return Cell(f"{text} ({paired}/{seeds})" if paired < seeds else text)
+
+
+def _verdict_cell(panel: Panel, place: int) -> Cell:
+    gain = panel.gains.get(place)
+    return Cell(f"{gain.here.verdict} / {gain.new_domain.verdict}" if gain else "")
 
 
 def _warn_if_too_small(suite: Suite, panels: Sequence[Panel], table: Table) -> None:

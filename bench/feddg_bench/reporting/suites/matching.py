@@ -43,7 +43,12 @@ class Matcher:
             lambda each: each[min(each)][0],
             self._dataset,
         )
-        chosen = {place: self._best_row(place, fitting[place]) for place in sorted(fitting)}
+        chosen = {p: self._best_row(p, fitting[p]) for p in fitting if not self._wanted[p].like}
+        for place in fitting.keys() - chosen.keys():
+            leaders = [row for at, row in chosen.items() if self._wanted[at] == self._wanted[place].like]
+            if own := [row for row in fitting[place] if not row.like or any(map(row.is_like, leaders))]:
+                chosen[place] = self._best_row(place, own)
+        chosen = dict(sorted(chosen.items()))
         self._require_fair(chosen)
         return chosen
 
@@ -74,15 +79,19 @@ class Matcher:
 
     def _places_of(self, row: Row) -> list[int]:
         """The lines that a row's settings fit, or else those that a plan says it was trained for."""
-        if fitting := [place for place in self._wanted if self._fits(place, row)]:
-            return fitting
-        planned = (
-            place for place, wanted in self._wanted.items() if wanted.id_on(self._dataset) in row.asked_as
-        )
-        return [place for place in planned if not self._has_other_files(place, row)]
+        fitting = [place for place in self._wanted if self._fits(place, row)]
+        return fitting + [
+            place
+            for place, wanted in self._wanted.items()
+            # Only a plan knows whose settings a row has taken.
+            if (wanted.like or not fitting) and wanted.id_on(self._dataset) in row.asked_as
+            if not self._has_other_files(place, row)
+        ]
 
     def _fits(self, place: int, row: Row) -> bool:
         """Tell whether a row has all that a line asks for, and nothing that sets another line apart."""
+        if row.like or self._wanted[place].like:
+            return False
         if (asked := self._asked(place, row)) is None or not has_all(row, asked):
             return False
         own = {*asked, *self.defaults(place, row)}
@@ -165,6 +174,7 @@ class Matcher:
                 if (
                     name not in (*self.asked(place, row), *row.searched, "track_target")
                     and not has_own_default
+                    and not self._wanted[place].like
                 ):
                     by_default[repr(self.defaults(place, row).get(name, "none"))][
                         as_text(row.settings[name])

@@ -10,6 +10,7 @@ from feddg_bench.reporting.commands import Remedies, fill_commands, joined, suit
 from feddg_bench.reporting.suites.panels import Panel
 from feddg_bench.reporting.suites.quoted import QUOTED
 from feddg_bench.reporting.suites.suite import Suite
+from feddg_bench.reporting.tables.gains import correction_text, gain_notes
 from feddg_bench.results.results import Results
 from feddg_bench.results.rows import Row
 from feddg_bench.results.selection import SOURCE_VAL
@@ -50,6 +51,7 @@ def table_notes(suite: Suite, panels: Sequence[Panel]) -> list[str]:
         found += notes.row_notes(*blocks)
     else:
         found += notes.caveats(rows) + captions.unusual_data(blocks) + notes.clip_notes(rows)
+        found += [notes.like_note(row) for row in rows if row.like]
         if staged := notes.distinct(row.title for row in rows if row.stage):
             found.append(f"Adapted to unlabelled target images, and ranked apart: {', '.join(staged)}.")
     for panel in panels:
@@ -73,9 +75,10 @@ def _legend(suite: Suite, panels: Sequence[Panel]) -> Iterator[str]:
         yield from _what_a_title_would_say(suite, blocks)
     if (place := suite.baseline_place) is not None:
         title = suite.rows[place].given_title or next((p.baseline.title for p in panels if p.baseline), None)
-        has_interval = any(len(block.seeds(row)) > 1 for block in blocks for row in block.rows)
-        heading = "Gain [95% interval]" if has_interval else "Gain"
-        yield f"{heading}: over {title or suite.rows[place].recipe}, paired by seed."
+        yield f"Gain: over {title or suite.rows[place].recipe}, paired by seed."
+        gains = [gain for panel in panels for gain in panel.gains.values()]
+        if any(gain.here.interval for gain in gains):
+            yield f"{correction_text(gains)} Verdict: on these domains / on a new one."
     if any(suite.settings_of(line).get("copies") == "score" for line in suite.rows):
         yield _COPIES_SCORED
 
@@ -90,7 +93,7 @@ def _what_a_title_would_say(suite: Suite, blocks: Sequence[Results]) -> Iterator
     if suite.caption and blocks[0].metric.suffix:
         yield f"Scores are {blocks[0].metric.title}."
     if suite.trials:
-        yield f"Each row is tuned with {suite.trials} trial(s)."
+        yield f"Tuned: {captions.budget_text([row for block in blocks for row in block.rows])}."
     if blocks[0].rule is not SOURCE_VAL:
         yield captions.selection_text(*blocks)
     for preset in sorted({block.spec.preset for block in blocks} & captions.PRESET_WARNINGS.keys()):
@@ -129,17 +132,14 @@ def _block_notes(panel: Panel, block: Results) -> Iterator[str]:
             yield f"{line.name} is {replace(row, given_title='').title}."
         # Without a table of the protocol, nothing else would show what a title leaves out.
         is_hidden = suite.title and row.shown - (asked_settings(recipe, row) or {}).keys()
-        if row.code or is_hidden or any("." in name for name in matcher.extra_settings(place, row)):
+        has_extras = not line.like and any("." in name for name in matcher.extra_settings(place, row))
+        if row.code or is_hidden or has_extras:
             yield f"{recipe if suite.weighting else line.name} ran as {row.label}."
-    pairs = [
-        (rows[twin], rows[base])
-        for base, *twins in suite.places
-        for twin in twins
-        if {base, twin} <= rows.keys()
-    ]
-    pairs += [(row, panel.baseline) for row in block.rows if panel.baseline]
     assert panel.results
-    yield from notes.precision_notes(panel.results, pairs)
+    yield from notes.precision_notes(panel.results, [pair for at, pair in panel.pairs.items() if at in rows])
+    gains = [gain for place, gain in panel.gains.items() if place in rows]
+    if gains and suite.baseline:
+        yield from gain_notes(panel.results, gains)
 
 
 def remedies(suite: Suite, panels: Sequence[Panel]) -> Remedies:

@@ -3,7 +3,7 @@
 import contextlib
 import logging
 from collections import defaultdict
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -13,6 +13,8 @@ from feddg_bench.errors import InputError, unknown
 from feddg_bench.reporting.suites.files import BUILT_IN, load_suites
 from feddg_bench.reporting.suites.matching import Matcher
 from feddg_bench.reporting.suites.suite import Suite, dataset_key
+from feddg_bench.results.gains import Comparison, Gains
+from feddg_bench.results.pairing import Pair
 from feddg_bench.results.results import Results
 from feddg_bench.results.rows import Row, differing
 
@@ -33,6 +35,21 @@ class Panel:
     """The rows that were found, by the places of their lines, and under the suite's titles."""
     results: Results | None
     """Of those rows alone."""
+    gains: dict[int, Comparison] = field(default_factory=dict)
+    """Of its `pairs`, by the place of the first."""
+
+    @property
+    def pairs(self) -> dict[int, Pair]:
+        """By place, each row with what its gain is over: the baseline, or itself without the weighting."""
+        bases = {twin: base for base, *twins in self.suite.places for twin in twins}
+        if (baseline := self.suite.baseline_place) is not None:
+            bases = dict.fromkeys(self.rows.keys() - {baseline}, baseline)
+        found = self.rows
+        return {at: (found[at], found[bases[at]]) for at in sorted(bases) if {at, bases[at]} <= found.keys()}
+
+    def with_gains(self, gains: Gains) -> "Panel":
+        made = {place: gains.of(*pair) for place, pair in self.pairs.items()}
+        return replace(self, gains={place: gain for place, gain in made.items() if gain})
 
     @cached_property
     def blocks(self) -> dict[str, Results]:
@@ -124,7 +141,7 @@ def complete_suites(results: Results) -> list[Suite]:
 def _panel(suite: Suite, dataset: str, results: Results) -> Panel:
     tables = [table for table in results.tables if _is_of(table, suite.beside(dataset))]
     matcher = Matcher(suite, tables[0].data.name if tables else dataset)
-    found = matcher.match([row for t in tables if t.trial_count == (suite.trials or 0) for row in t.rows])
+    found = matcher.match([row for table in tables for row in table.rows if _has_budget(row, suite)])
     rows = {}
     for place, row in found.items():
         line, asked = suite.lines[place], matcher.asked(place, row)
@@ -136,6 +153,12 @@ def _panel(suite: Suite, dataset: str, results: Results) -> Panel:
         )
     own = results.only({rows[place]: found[place] for place in rows}) if rows else None
     return Panel(suite, dataset, matcher, next(iter(tables), None), rows, own)
+
+
+def _has_budget(row: Row, suite: Suite) -> bool:
+    if not row.tuning:
+        return not suite.trials
+    return (row.tuning.trials, row.tuning.search) == (suite.trials, suite.search or "per-seed")
 
 
 def _is_of(table: Results, dataset: str) -> bool:

@@ -16,7 +16,10 @@ _AVERAGES = (
     "An average is taken over the targets for each seed first, and its spread is over those averages."
     " SD is the sample standard deviation over n seeds, and the standard error is SD/√n."
 )
-_GAINS = "Gains are paired by seed, with Student's t intervals that are not corrected for their number."
+_GAINS = (
+    "A gain's interval is Student's t over paired seeds, and gives the verdict on these domains. That on a"
+    " new domain treats domains and seeds as crossed random effects."
+)
 
 
 def protocol_table(suite: Suite, panels: Sequence[Panel], main: Table) -> Table | None:
@@ -67,4 +70,6 @@ def _own_settings(row: Row) -> list[str]:
     space = row.tuning.space if row.tuning else {}
     own = [name for name in row.settings if ("." in name or name in row.label_settings) and name not in space]
     texts = [setting_text(name, row.settings[name]) for name in own]
+    if row.like:
+        return texts + [f"{name} as chosen for {row.like.recipe}" for name in space]
     return texts + [f"{name} searched ({range_text(search)})" for name, search in space.items()]

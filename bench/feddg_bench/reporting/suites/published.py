@@ -15,10 +15,9 @@ from feddg_bench.reporting.suites.notes import blocks_of, table_notes
 from feddg_bench.reporting.suites.panels import Panel
 from feddg_bench.reporting.suites.quoted import QUOTED, quoted_by_place, quoted_cell
 from feddg_bench.reporting.suites.suite import Line, Suite
+from feddg_bench.reporting.tables.gains import correction_text, gain_notes, interval_text
 from feddg_bench.reporting.tables.scores import average_heading
-from feddg_bench.reporting.tables.standard import interval_text
 from feddg_bench.reporting.tables.table import Cell, Table, cells
-from feddg_bench.results.pairing import gain_over
 from feddg_bench.results.results import Results
 from feddg_bench.results.rows import Row
 from feddg_bench.results.selection import SOURCE_VAL
@@ -102,7 +101,10 @@ def published_table(suite: Suite, panels: Sequence[Panel]) -> Table | None:
         remarks.append(pair.differences(suite.settings_of(pair.line)))
         base, weighted = pair.rows
         precisions += notes.precision_notes(pair.block, [(weighted, base)] if base and weighted else [])
-    ours = "Base", twin_heading(suite, panels), "Gain", "95% interval"
+    gains = [gain for panel in panels for gain in panel.gains.values()]
+    for panel in panels:
+        remarks += gain_notes(panel.results, list(panel.gains.values())) if panel.results else []
+    ours = "Base", twin_heading(suite, panels), "Gain", "Interval"
     return Table(
         f"{suite.name}-published{blocks[0].rule.suffix}",
         captions.sentences(
@@ -111,6 +113,10 @@ def published_table(suite: Suite, panels: Sequence[Panel]) -> Table | None:
             " (Zhang et al., CVPR 2023), which have no error bars.",
             captions.seeds_text(*blocks),
             captions.selection_text(*blocks),
+            correction_text(gains) if gains else "",
+            "Those of single targets are also corrected for the targets."
+            if gains and suite.layout == "domains"
+            else "",
             *captions.unusual_data(blocks),
         ),
         ["Data set", "Method", "Target", *ours, "Base", "with GA", "Gain"],
@@ -171,15 +177,15 @@ def _read_figures(table: int) -> _Figures:
 
 
 def _our_cells(pair: Pair, target: str | None) -> list[Cell]:
-    block, (base, weighted) = pair.block, pair.rows
-    gain = gain_over(block, weighted, base, target) if base and weighted else None
+    block, (base, _), gain = pair.block, pair.rows, pair.panel.gains.get(pair.places[1])
+    answer = gain and (gain.on(target) if target else gain.here)
     method = base.title if pair.line.on and base else pair.title
     if (clients := block.spec.settings.clients_per_domain) > 1:
         method += f", {clients} clients/domain"
     return cells(
         *(block.data.title, method, block.letter(target) if target else average_heading(block)),
         *pair.scores(target),
-        *((f"{gain.mean:+.2f}", interval_text(gain)) if gain else ("–", "–")),
+        *((f"{answer.estimate.mean:+.2f}", interval_text(answer)) if answer else ("–", "–")),
     )
 
 

@@ -12,7 +12,7 @@ from feddg_bench.config.layers import PRESETS, flatten, normal_key, overlay
 from feddg_bench.config.recipe import DEFAULT_METHOD, DEFAULT_WEIGHTING, parse, part_name, with_parts
 from feddg_bench.config.settings import Settings
 from feddg_bench.config.strict import Strict
-from feddg_bench.config.study import MAX_TRIALS, StudyRow
+from feddg_bench.config.study import MAX_TRIALS, StudyRow, checked_margin
 from feddg_bench.config.values import as_text
 from feddg_bench.data.catalog import KNOWN
 from feddg_bench.data.names import key
@@ -106,6 +106,8 @@ class Line(Strict):
     """One row of the table: a recipe that is measured here, or figures quoted from elsewhere."""
 
     recipe: _Recipe = ""
+    like: _Text | None = None
+    """The title or recipe of the row whose chosen settings it takes."""
     published_as: str | None = None
     on: Annotated[dict[str, Variant], AfterValidator(_one_spelling)] = {}
     """Another recipe, on the data sets named here."""
@@ -127,7 +129,7 @@ class Line(Strict):
 
     @model_validator(mode="after")
     def _one_kind(self) -> Self:
-        if bool(self.recipe) == bool(self.quoted):
+        if bool(self.recipe or self.like) == bool(self.quoted):
             raise InputError("a row has either recipe or quoted.")
         if self.quoted and (self.settings or self.published or self.presets or self.on):
             raise InputError("a quoted row is not trained, so it takes no settings and no published figures.")
@@ -152,6 +154,18 @@ class Line(Strict):
     def variant(self, dataset: str) -> "Variant | Line":
         return self.on.get(key(dataset), self)
 
+    def following(self, leader: "Line") -> Self:
+        """Take what it lacks from the row that it is like. Planning adds the parts' settings."""
+        presets = {
+            preset: overlay(leader.presets.get(preset, {}), self.presets.get(preset, {}))
+            for preset in {*leader.presets, *self.presets}
+        }
+        changes: dict[str, Any] = {"settings": overlay(leader.settings, self.settings), "presets": presets}
+        if not self.recipe:
+            on = {name: Variant(recipe="+".join(parse(each.recipe))) for name, each in leader.on.items()}
+            changes |= {"recipe": "+".join(parse(leader.recipe)), "on": on | self.on}
+        return self.model_copy(update=changes)
+
     def with_parts(self, added: str) -> Self:
         """Add parts to a measured row and to its name. It then stands beside no published figure."""
         if not self.recipe or (recipe := with_parts(self.recipe, added)) == self.recipe:
@@ -175,11 +189,35 @@ class Line(Strict):
         )
 
 
+def _place_of(name: str, rows: Sequence[Line]) -> int | None:
+    """Find a measured row by its title, or by its recipe, where no further settings win."""
+    measured = [(place, line) for place, line in enumerate(rows) if line.recipe]
+    if titled := [place for place, line in measured if line.title == name]:
+        return titled[0]
+    wanted = _spelt_out(name)
+    fitting = [
+        (bool(line.like), len(line.settings), at)
+        for at, line in measured
+        if _spelt_out(line.recipe) == wanted
+    ]
+    return min(fitting)[-1] if fitting else None
+
+
+def _with_leaders(rows: list[Line]) -> list[Line]:
+    leaders, found = [row for row in rows if row.recipe and not row.like], []
+    for row in rows:
+        if row.like and (place := _place_of(row.like, leaders)) is None:
+            names = (line.title or line.recipe for line in leaders)
+            raise InputError(f"like: {unknown('row with settings of its own', row.like, names)}")
+        found.append(row.following(leaders[place]) if row.like and place is not None else row)
+    return found
+
+
 class Suite(Strict):
     format: Literal[2, 3]
     source: str
     """What `bench reproduce` takes to run it."""
-    rows: list[Line] = Field(min_length=1)
+    rows: Annotated[list[Line], Field(min_length=1), AfterValidator(_with_leaders)]
     weighting: Annotated[str, AfterValidator(_weighting)] = ""
     """Each row runs without it and with it."""
     with_: _Recipe = Field("", alias="with")
@@ -202,6 +240,7 @@ class Suite(Strict):
     ] = ["bold"]
     environment: Annotated[Literal["table", "table*", "tabular"], _lower] = "table"
     baseline: _Text | None = None
+    margin: Annotated[float | None, Field(strict=True), AfterValidator(checked_margin)] = None
     settings: _Settings = {}
     preset: Annotated[str, _lower, AfterValidator(_preset)] | None = None
     defaults: _Settings = {}
@@ -209,6 +248,7 @@ class Suite(Strict):
     published_note: str = ""
     trials: Annotated[StrictInt, Field(ge=1, le=MAX_TRIALS)] | None = None
     space: Path | None = None
+    search: Annotated[Literal["per-seed", "once"], _lower] | None = None
     published_table: Literal[1, 2] | None = None
     """The table of the GA supplement that it is set beside."""
     official_runs: bool = False
@@ -244,6 +284,10 @@ class Suite(Strict):
             return self
         rows, base = [row.with_parts(added) for row in self.rows], self.baseline_place
         baseline = None if base is None else rows[base].title or rows[base].recipe
+        for place, line in enumerate(self.rows):
+            if leader := self.leader_of(line):
+                renamed = leader.with_parts(added)
+                rows[place] = rows[place].model_copy(update={"like": renamed.title or renamed.recipe})
         # A copy would keep its cached lines.
         fields = {name: getattr(self, name) for name in Suite.model_fields}
         changes: dict[str, Any] = {
@@ -254,11 +298,27 @@ class Suite(Strict):
         }
         return Suite.model_construct(**fields | changes)
 
+    def with_baseline(self, name: str | None) -> "Suite":
+        """Make one of its rows the baseline, if the name means one and the layout has room for gains."""
+        fits = (
+            name
+            and not (self.weighting or self.layout == "methods")
+            and _place_of(name, self.rows) is not None
+        )
+        return self.model_copy(update={"baseline": name}) if fits else self
+
+    def leader_of(self, line: Line) -> Line | None:
+        leaders = [row for row in self.rows if not row.like]
+        place = _place_of(line.like, leaders) if line.like else None
+        return None if place is None else leaders[place]
+
     def study_rows(self) -> list[StudyRow]:
         return [self.study_row(line) for _, line in self.measured]
 
     def study_row(self, line: Line) -> StudyRow:
+        leader = self.leader_of(line)
         return StudyRow(
+            like=self.study_row(leader) if leader else None,
             recipe=line.recipe,
             on={dataset: variant.recipe for dataset, variant in line.on.items()},
             settings=self.settings_of(line),
@@ -270,15 +330,7 @@ class Suite(Strict):
 
     @property
     def baseline_place(self) -> int | None:
-        """The row that `baseline` names: by its title, or by its recipe, where no further settings win."""
-        titled = [place for place, line in self.measured if line.title and line.title == self.baseline]
-        if titled or not self.baseline:
-            return next(iter(titled), None)
-        wanted = _spelt_out(self.baseline)
-        fitting = [
-            (len(line.settings), at) for at, line in self.measured if _spelt_out(line.recipe) == wanted
-        ]
-        return min(fitting)[1] if fitting else None
+        return _place_of(self.baseline, self.lines) if self.baseline else None
 
     def beside(self, text: str | Path) -> str:
         """Read a path as relative to the suite's file, if it exists there."""
@@ -299,8 +351,9 @@ class Suite(Strict):
         for place, line in enumerate(self.rows):
             if line.published and not self.settings_of(line).get("test_share"):
                 yield f"rows.{place}.published", "a mean over all domains needs a test_share in settings."
-        if self.space and not self.trials:
-            yield "space", "it needs trials."
+        for name in ("space", "search"):
+            if getattr(self, name) and not self.trials:
+                yield name, "it needs trials."
         if self.baseline and self.baseline_place is None:
             names = (line.title or line.recipe for _, line in self.measured)
             yield "baseline", unknown("measured row", self.baseline, names)
@@ -308,7 +361,7 @@ class Suite(Strict):
         for place, line in enumerate(self.rows):
             settings = sorted((name, as_text(value)) for name, value in line.settings.items())
             first = firsts.setdefault(
-                repr((_spelt_out(line.recipe), settings, line.block, line.on, line.presets)), place
+                repr((_spelt_out(line.recipe), settings, line.block, line.on, line.presets, line.like)), place
             )
             if line.recipe and first != place:
                 yield f"rows.{place}.recipe", f"rows.{first} has {line.recipe} already."
@@ -330,6 +383,8 @@ class Suite(Strict):
             yield "title", "it stands in place of a caption. Keep one."
         if self.published_table and not self.weighting:
             yield "published_table", "it compares pairs, so it needs a weighting."
+        if self.weighting and any(row.like for row in self.rows):
+            yield "weighting", "a row that is like another has no twin. List the rows with the weighting."
         extras = {
             "rows": any(row.figures for row in self.rows),
             "baseline": self.baseline,

@@ -4,10 +4,11 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from statistics import fmean
 
+import numpy as np
+
 from feddg_bench.reporting.tables.table import Cell
 from feddg_bench.results.results import Results
 from feddg_bench.results.rows import Row
-from feddg_bench.results.statistics import sample_sd
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,7 @@ def mean_cell(values: Collection[float], expected: int, style: Style = USUAL) ->
     if not len(values):
         return Cell("–")
     text = f"{fmean(values):.{style.decimals}f}"
-    printed, spread = float(text), sample_sd(list(values))
+    printed, spread = float(text), float(np.std(list(values), ddof=1)) if len(values) > 1 else None
     if spread is not None and style.spread != "none":
         spread /= len(values) ** 0.5 if style.spread == "se" else 1
         text += f" ± {spread:.{style.decimals}f}"

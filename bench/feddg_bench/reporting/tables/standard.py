@@ -1,6 +1,5 @@
-"""The standard tables: accuracy, paired gains, cost, and the rounds of unfinished runs."""
+"""The standard tables: accuracy, cost, and the rounds of unfinished runs."""
 
-from collections.abc import Sequence
 from itertools import product
 from statistics import fmean
 
@@ -14,10 +13,8 @@ from feddg_bench.reporting.commands import fill_commands
 from feddg_bench.reporting.tables.scores import average_heading, mark_best, mean_cell, name_cell, score_cell
 from feddg_bench.reporting.tables.table import Cell, Table, cells, size_text
 from feddg_bench.results.metrics import METRICS
-from feddg_bench.results.pairing import Comparison
 from feddg_bench.results.results import Results
 from feddg_bench.results.rows import Row
-from feddg_bench.results.statistics import Gain
 
 _MOST_UNFINISHED_LINES = 60
 MOST_TARGET_COLUMNS = 12
@@ -85,53 +82,6 @@ def _protocol_notes(table: Results) -> list[str]:
             "The validation domain chose nothing here. --select val-domain lets it choose the round."
         )
     return found
-
-
-def interval_text(gain: Gain) -> str:
-    return f"[{gain.interval[0]:+.2f}, {gain.interval[1]:+.2f}]" if gain.interval else "–"
-
-
-def _p_text(p: float | None) -> str:
-    if p is None:
-        return "–"
-    return "<0.001" if p < 0.001 else f"{p:.3f}"
-
-
-def gains_table(table: Results, comparisons: Sequence[Comparison]) -> Table:
-    body = []
-    for each in comparisons:
-        gain, target = each.gain, [table.letter(each.target)] if each.target else []
-        numbers = (
-            f"{gain.mean:+.2f}",
-            interval_text(gain),
-            f"{gain.wins}/{gain.pairs}",
-            _p_text(each.corrected_p),
-        )
-        body.append([name_cell(each.row), name_cell(each.base), *cells(*target, *numbers, each.verdict)])
-    targets = len(table.targets)
-    if comparisons[0].target is None:
-        name, pair, names = "gains", f"one seed's average over {targets} target(s)", ["Method", "Over"]
-    else:
-        name, pair, names = "gains-by-target", "one seed on one target", ["Method", "Over", "Target"]
-    pairs = [(each.row, each.base) for each in comparisons]
-    compared = {row for both in pairs for row in both}
-    return Table(
-        f"{table.name}-{name}",
-        sentences(
-            captions.lead(table),
-            f"Paired gains in {table.metric.words} points on {captions.data_title(table.data)}. A pair"
-            f" is {pair}.",
-            "Intervals are 95% Student's t, each on its own; p-values are Holm-corrected over this table.",
-            captions.selection_text(table),
-            captions.protocol_text(table),
-        ),
-        [*names, "Gain", "95% interval", "Wins", "p", "Verdict"],
-        body,
-        "l" * len(names) + "rrrrl",
-        rules=set(range(targets, len(body), targets)) if "Target" in names else set(),
-        notes=notes.caveats(row for row in table.rows if row in compared)
-        + notes.precision_notes(table, pairs),
-    )
 
 
 def cost_table(table: Results) -> Table:

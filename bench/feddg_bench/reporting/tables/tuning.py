@@ -7,35 +7,40 @@ from feddg_bench.reporting.notes import distinct
 from feddg_bench.reporting.tables.scores import name_cell
 from feddg_bench.reporting.tables.table import Cell, Table, cells
 from feddg_bench.results.results import LEFT_OUT, Results
-from feddg_bench.results.trials import has_ended
+from feddg_bench.results.trials import has_ended, winner
+from feddg_bench.store.plans import SEARCH_SEED
 
 _AT_EDGE = "*"
 
 
 def chosen_table(table: Results) -> Table:
     """The chosen trial's settings for each row, target and seed. It shows no score of the target."""
-    spaces = {row: row.tuning.space for row in table.rows if row.tuning}
+    spaces = {row: row.tuning.space for row in table.rows if row.tuning and not row.like}
     names = distinct(name for space in spaces.values() for name in space)
     body: list[list[Cell]] = []
     rules, has_edges = set(), False
     for row, space in spaces.items():
         rules.add(len(body))
+        left_out = {(run.target, run.seed) for run in table.of(row).itertuples() if run.state == LEFT_OUT}
         searches = table.searches(row)
-        for run in table.of(row).itertuples():
-            if run.state == LEFT_OUT or not (trials := searches.get((run.target, run.seed, run.source))):
+        for target, seed, source in sorted(
+            searches, key=lambda cell: (table.targets.index(cell[0]), cell[1])
+        ):
+            if (target, seed) in left_out:
                 continue
-            if run.trial is None:
+            trials = searches[target, seed, source]
+            if best := winner(trials):
+                values = {name: as_text((row.settings | best.drawn)[name]) for name in space}
+                for name in (name for name, value in best.drawn.items() if is_at_edge(space[name], value)):
+                    values[name] += _AT_EDGE
+                    has_edges = True
+                texts = [str(best.trial), f"{best.validation:.2f}", *(values.get(name, "") for name in names)]
+            else:
                 ended = sum(map(has_ended, trials))
                 texts = ["all diverged" if ended == len(trials) else f"{ended}/{table.trial_count} ended"]
                 texts += ["–"] * (1 + len(names))
-            else:
-                values = {name: as_text((row.settings | run.drawn)[name]) for name in space}
-                for name in (name for name, value in run.drawn.items() if is_at_edge(space[name], value)):
-                    values[name] += _AT_EDGE
-                    has_edges = True
-                texts = [str(run.trial), f"{run.validation:.2f}", *(values.get(name, "") for name in names)]
-            place = table.letter(run.target) + (f" from {run.source}" if run.source else "")
-            body.append([name_cell(row), *cells(place, run.seed, *texts)])
+            place = table.letter(target) + (f" from {source}" if source else "")
+            body.append([name_cell(row), *cells(place, "all" if seed == SEARCH_SEED else seed, *texts)])
     ranges = distinct(
         f"{name}: {range_text(search)}" for space in spaces.values() for name, search in space.items()
     )

@@ -13,7 +13,7 @@ from feddg_bench.results.results import Results
 def grid_table(results: Results, points: Sequence[Point]) -> Table:
     varied, body = points[0].row.varied, []
     for row, recipe, values, score in points:
-        interval = score and score.interval
+        interval = score and score.interval()
         body.append([
             *cells(recipe, *(as_text(values[name]) if name in values else "" for name in varied)),
             score_cell(results, row),
