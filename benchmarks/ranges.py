@@ -19,7 +19,7 @@ from feddg_bench.study.plan import plan
 
 
 def ranges_of(part: str, options: dict[str, Any]) -> Iterator[tuple[str, Search]]:
-    """A part's own ranges, or for FedAvg the shared ones. None if it needs pixels where features are cached."""
+    """A part's own ranges, or for FedAvg the shared ones. None if it can't use cached features."""
     planned = plan(*study_and_resources(methods=[part], trials=1, **options))
     (row,), on_features = planned.plan.rows, options["preset"] == "probe"
     assert row.tuning

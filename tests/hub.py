@@ -37,8 +37,11 @@ class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         hub = self.server
         hub.requests.append((self.path, self.headers["Range"]))
+        hub.tokens[self.path] = self.headers["Authorization"]
         content, status = hub.files.get(self.path), 200
-        if content is None or hub.fault == "forbidden":
+        if hub.statuses:
+            content, status = b"Later", hub.statuses.pop(0)
+        elif content is None or hub.fault == "forbidden":
             content, status = b"No", 404 if content is None else 403
         elif hub.fault == "page":
             content = b"<html>Please sign in</html>"
@@ -48,13 +51,18 @@ class Handler(BaseHTTPRequestHandler):
             content, status = content[int(self.headers["Range"][6:-1]) :], 206
         self.send_response(status)
         self.send_header("Content-Length", str(len(content)))
+        self.send_header("ETag", hashlib.sha256(content).hexdigest())
+        self.send_header("X-Repo-Commit", "0" * 40)
         if status == 206:
             total = len(hub.files[self.path])
             self.send_header("Content-Range", f"bytes {total - len(content)}-{total - 1}/{total}")
         self.end_headers()
         if hub.fault == "drop":
             content, hub.fault = content[: len(content) // 2], "forbidden"
-        self.wfile.write(content)
+        if self.command == "GET":
+            self.wfile.write(content)
+
+    do_HEAD = do_GET
 
     def log_message(self, *_):
         pass
@@ -74,7 +82,7 @@ def serving(name, shards, lists=(), card=None):
         )
         hub.files = {f"{base}/{n}": data for n, data in (shards | {"README.md": card}).items()}
         hub.files |= {f"/lists/{n}": data for n, data in lists.items()}
-        hub.requests, hub.fault = [], None
+        hub.requests, hub.fault, hub.statuses, hub.tokens = [], None, [], {}
         sums = [
             {n: hashlib.sha256(data).hexdigest() for n, data in group.items()} for group in (shards, lists)
         ]

@@ -45,7 +45,7 @@ def test_lines_that_name_no_class_are_reported(logged):
     [
         ("1,one\n10,ten\n", "a.txt", "no words: n02123045. Add lines"),
         ("one\nten\n", "a.txt", "No line of"),
-        ("class,name,checked\n1,one,yes\n", "a.csv", "more columns"),
+        ("class,name,checked\n1,one,yes\n", "a.csv", "none of the columns"),
         ("1,one\0\n", "a.txt", "control character"),
         ("", "a.txt", "No line of"),
         ("1\n", "a.txt", "gives no words"),

@@ -1,10 +1,15 @@
+import re
+import shutil
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+import timm
 
 from feddg_bench import InputError
-from helpers import draw_tree, identity, load
+from feddg_bench.data.catalog import KNOWN
+from feddg_bench.hooks.tensors import to_bytes
+from helpers import ROOT, draw_tree, identity, load
 from hub import parquet_of, serving
 
 DOMAINS = ("Art", "Clipart", "Product", "Real World")
@@ -62,3 +67,67 @@ def test_refusals_come_before_any_request(hub, bench, monkeypatch):
     monkeypatch.setattr("shutil.disk_usage", lambda _: SimpleNamespace(free=1000))
     assert "GB free" in bench("data", "download", "officehome", "--data", "other", expect=2).err
     assert not hub.requests
+
+
+def test_a_busy_hub_is_asked_again_and_not_for_ever(hub, bench, monkeypatch):
+    monkeypatch.setattr("time.sleep", lambda seconds: None)
+    hub.statuses = [503] * 4
+    assert "status 503" in bench("data", "download", "officehome", expect=1).err
+    hub.statuses = [503, 429, 502]
+    bench("data", "download", "officehome")
+    assert load("officehome").spec.images == 72
+
+
+@pytest.fixture
+def pacs_hub():
+    domains = dict.fromkeys(("photo", "art_painting", "cartoon", "sketch"), 14)
+    files = sorted(draw_tree(Path("original"), domains, KNOWN["pacs"].classes).glob("*/*/*"))
+    Path("lists").mkdir()
+    for domain in domains:
+        lines = [
+            f"{file.relative_to('original')} {KNOWN['pacs'].classes.index(file.parent.name) + 1}\n"
+            for file in files
+            if file.parts[1] == domain
+        ]
+        for split, own in (("train", lines[::2]), ("crossval", lines[1::2]), ("test", lines)):
+            Path(f"lists/{domain}_{split}_kfold.txt").write_text("".join(own))
+    with serving("pacs", [parquet_of(files)], sorted(Path("lists").iterdir())) as server:
+        yield server
+
+
+def test_the_token_goes_to_the_hub_alone(pacs_hub, bench, monkeypatch):
+    monkeypatch.setenv("HF_TOKEN", "hf_mine")
+    bench("data", "download", "pacs")
+    sent = {(path.split("/")[1], token) for path, token in pacs_hub.tokens.items()}
+    assert sent == {("datasets", "Bearer hf_mine"), ("lists", None)}
+
+
+def test_lists_that_are_out_of_reach_are_missed_first_and_can_be_supplied(pacs_hub, bench):
+    pacs_hub.files = {path: content for path, content in pacs_hub.files.items() if "/lists/" not in path}
+    message = bench("data", "download", "pacs", expect=1).err
+    assert "these 12 files" in message and "sketch_train_kfold.txt" in message and len(pacs_hub.requests) == 1
+    shutil.copytree("lists", re.search("put them into '(.*?)'", message)[1], dirs_exist_ok=True)
+    bench("data", "download", "pacs")
+    assert load("pacs").spec.split == "official"
+
+
+def test_the_manuals_way_onto_a_node_with_no_network(pacs_hub, bench, monkeypatch, no_plots):
+    weights = to_bytes(timm.create_model("test_resnet").state_dict())
+    pacs_hub.files["/timm/test_resnet.r160_in1k/resolve/main/model.safetensors"] = weights
+    small = "--set backbone=test_resnet --set image_size=32 --set rounds=1 --targets P --seeds 0 --device cpu"
+    section = (ROOT / "docs/clusters.md").read_text().partition("## A node with no network")[2]
+    connected, offline = (block.splitlines() for block in re.findall(r"```sh\n(.*?)```", section, re.S)[:2])
+
+    def follow(lines):
+        for words in map(str.split, lines):
+            printed = bench(*words[1:], *(small.split() if words[1] == "run" else []))
+        return printed.out
+
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", "hub")
+    follow(connected)
+    shutil.rmtree("hub")
+    shutil.move("kit", "node/kit")
+    monkeypatch.chdir("node")
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    pacs_hub.requests.clear()
+    assert "test_resnet.r160_in1k" in follow(offline) and not pacs_hub.requests

@@ -5,8 +5,10 @@ import torch
 
 from feddg_bench import InputError
 from feddg_bench.engine.devices import configured, repeatable_kernels
+from feddg_bench.engine.run import feature_cache
 from feddg_bench.hooks.tensors import image_layout
-from helpers import train
+from feddg_bench.models.runner import Runner
+from helpers import open_run, train
 
 
 def test_repeatable_kernels_rule_out_fused_attention_and_are_undone():
@@ -27,17 +29,30 @@ def test_a_callers_threads_are_put_back():
     assert torch.get_num_threads() == 1
 
 
-def test_a_gpu_that_torch_lists_and_cannot_drive_is_refused_at_planning(tiny, monkeypatch):
-    if torch.cuda.is_available():
-        pytest.skip("This GPU works.")
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+def test_the_compiler_is_told_too_and_warnings_stay_warnings():
+    from torch._inductor import config
 
-    def ones(*_, device):
-        raise RuntimeError("CUDA error: no kernel image is available for execution on the device\nMore.")
+    with repeatable_kernels():
+        assert config.deterministic and torch.is_deterministic_algorithms_warn_only_enabled()
+    assert not config.deterministic
 
-    monkeypatch.setattr(torch, "ones", ones)
-    with pytest.raises(InputError, match="can't run a kernel on cuda:0: CUDA error: no kernel image"):
-        train("fedavg", tiny, device="auto")
+
+def test_fused_attention_is_ruled_out_only_where_gradients_flow(tiny):
+    class Backbone(torch.nn.Module):
+        def forward_features(self, images):
+            return torch.tensor(torch.backends.cuda.flash_sdp_enabled())
+
+    with repeatable_kernels():
+        assert not Runner()(Backbone(), torch.ones(1))
+        with torch.no_grad():
+            assert Runner()(Backbone(), torch.ones(1))
+
+        cache, seen = feature_cache(open_run("fedavg", tiny, {"train": "head"}).job, torch.device("cpu")), []
+        cache._backbone[1].layer1.register_forward_hook(
+            lambda *_: seen.append(torch.backends.cuda.flash_sdp_enabled())
+        )
+        cache.seconds_per_image()
+        assert seen == [True, True]
 
 
 def test_mps_alone_does_without_channels_last():

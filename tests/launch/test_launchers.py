@@ -3,7 +3,6 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
-import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -11,12 +10,14 @@ from feddg_bench import InputError
 from feddg_bench.config.layers import preset_settings
 from feddg_bench.config.study import Resources
 from feddg_bench.engine.execute import execute_remotely
+from feddg_bench.engine.gpus import Gpu
 from feddg_bench.engine.jobs import Outcome
 from feddg_bench.launch import slurm
 from feddg_bench.launch.local import worker_devices
 from feddg_bench.launch.needs import run_seconds
+from feddg_bench.study.resources import worker_device
 from feddg_bench.system import allocation
-from helpers import open_run, train
+from helpers import open_run
 
 
 def test_a_worker_without_the_shared_file_system_says_so(tiny):
@@ -74,20 +75,16 @@ def test_a_real_affinity_mask_is_honoured():
 
 
 @pytest.fixture
-def gpus(tiny, big_node, monkeypatch):
-    """Deal workers over GPUs with so many free gigabytes. None stands for one that runs no kernel."""
+def gpus(tiny, big_node):
+    """Deal workers over GPUs with so many free gigabytes."""
     jobs = [open_run("fedavg", tiny).job.model_copy(update={"device": "cuda"})] * 50
 
-    def deal(*free, **resources):
-        def ones(count, device):
-            if free[device.index] is None:
-                raise RuntimeError("CUDA error: no kernel image is available for execution on the device")
-            return torch.zeros(count)
-
-        monkeypatch.setattr("torch.ones", ones)
-        monkeypatch.setattr("torch.cuda.device_count", lambda: len(free))
-        monkeypatch.setattr("torch.cuda.mem_get_info", lambda name: (free[int(name[-1])] * 1e9, 80e9))
-        return "".join(name[-1] for name in worker_devices(jobs, Resources(**resources)))
+    def deal(*free, exclusive=(), **resources):
+        found = [
+            Gpu(name=f"cuda:{index}", free_bytes=size * 10**9, exclusive=index in exclusive)
+            for index, size in enumerate(free)
+        ]
+        return "".join(name[-1] for name in worker_devices(jobs, Resources(**resources), found))
 
     return deal
 
@@ -98,18 +95,19 @@ def test_jobs_spread_over_the_gpus_by_their_free_memory(gpus):
     assert gpus(1, 2) == "1"
 
 
-def test_a_gpu_that_runs_no_kernel_gets_no_job(gpus, logged):
-    assert gpus(80, None) == "0000" and "cuda:1 is left out" in logged[-1]
-    with pytest.raises(InputError, match="no kernel image"):
-        gpus(None)
+def test_an_exclusive_gpu_gets_one_job(gpus):
+    assert gpus(80, 80, exclusive=[0]) == "01111" and gpus(80, 80, exclusive=[0], jobs=7) == "0111111"
+    assert gpus(80, 80, exclusive=[0, 1], jobs=5) == "01"
 
 
-def test_such_a_gpu_is_refused_at_planning(tiny, gpus, monkeypatch):
-    gpus(None, 80)
-    monkeypatch.setattr("torch.cuda.is_available", lambda: True)
-    with pytest.raises(InputError, match="can't run a kernel on cuda:0"):
-        train("fedavg", tiny, device="auto")
-    assert not Path("results").exists()
+def test_features_count_once_for_a_machine_and_in_each_slurm_task(tiny, big_node, monkeypatch):
+    small = open_run("fedavg", tiny, {"train": "head"}).job
+    large = small.model_copy(update={"features": small.features.model_copy(update={"width": 12_000_000})})
+    assert round(large.feature_bytes / 1e9) == 5
+    monkeypatch.setattr("psutil.virtual_memory", lambda: SimpleNamespace(available=20 * 10**9))
+    assert [len(worker_devices([job] * 50, Resources())) for job in (small, large)] == [8, 6]
+    memory = [int(slurm.sbatch_parameters([job], Resources())["mem"][:-1]) for job in (small, large)]
+    assert memory[1] - memory[0] > 5000
 
 
 @given(st.lists(st.sampled_from([0.5, 3, 50, 9000]), max_size=60), st.none() | st.integers(1, 9))
@@ -159,3 +157,22 @@ def test_a_cuda_job_asks_for_more_memory(tiny):
         for device in ("cpu", "cuda")
     )
     assert cpu < 3000 and cuda > 8000
+
+
+@pytest.mark.parametrize(
+    "option", [{"gres": "gpu:a100:1"}, {"--gpus-per-task": "1"}, {"gres": "tmp:9G,gpu:2"}]
+)
+def test_gpus_that_are_asked_of_slurm_are_trained_on(tiny, option):
+    asked = Resources(launcher="slurm", slurm=option)
+    assert worker_device(asked) == "cuda"
+    job = open_run("fedavg", tiny).job.model_copy(update={"device": "cuda"})
+    assert "gres" not in slurm.sbatch_parameters([job], asked)
+    with pytest.raises(InputError, match="contradict"):
+        worker_device(Resources(launcher="slurm", slurm=option, device="cpu"))
+
+
+def test_another_kind_of_gres_is_no_gpu_and_displaces_none(tiny):
+    assert worker_device(Resources(launcher="slurm", slurm={"gres": "tmp:9G"})) == "cpu"
+    asked = Resources(launcher="slurm", slurm={"gres": "tmp:9G"}, gpus_per_run=1)
+    further = slurm.sbatch_parameters([open_run("fedavg", tiny).job], asked)["additional_parameters"]
+    assert further["gres"] == "gpu:1,tmp:9G"

@@ -151,3 +151,28 @@ def test_our_own_ray_stays_on_loopback_and_replaces_a_killed_worker(tiny, enviro
     assert not Path("armed").exists() and (trained.count("0 0 1"), trained.count("1 0 1")) == (1, 2)
     train("mortal+ga", tiny, plugins=plugin)
     assert outcomes("ray") == outcomes("results")
+
+
+IMPORTED_FIRST = """
+import ray
+from feddg_bench import InputError
+from feddg_bench.config.study import Resources
+from feddg_bench.launch.ray import _connected
+
+with _connected(Resources()):
+    print("at", ray.nodes()[0]["NodeManagerAddress"])
+    try:
+        _connected(Resources()).__enter__()
+    except InputError as error:
+        print(error)
+"""
+
+
+def test_a_ray_that_was_imported_first_stays_on_loopback():
+    Path("sitecustomize.py").write_text(WATCH_HOSTS)
+    watched = os.environ | {
+        "PYTHONPATH": os.pathsep.join([str(Path.cwd()), os.environ.get("PYTHONPATH", "")])
+    }
+    printed = subprocess.check_output([sys.executable, "-c", IMPORTED_FIRST], env=watched, text=True)
+    assert "at 127.0.0.1" in printed and "connected to Ray already" in printed
+    assert not Path("contacted").exists()

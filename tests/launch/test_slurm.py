@@ -40,7 +40,7 @@ class Picky(Method):
 
 # Slurm enforces MaxSubmitJobs only with an accounting database. This gives its answer for a limit of 2.
 QUOTA = """#!/bin/bash
-last=$(sed -n 's/^#SBATCH --array=0-\\([0-9]*\\).*/\\1/p' "$1")
+last=$(sed -n 's/^#SBATCH --array=0-\\([0-9]*\\).*/\\1/p' "${{@: -1}}")
 if (( last < 3 && $(squeue --noheader --array | wc -l) + last + 1 > 2 )); then
     echo "sbatch: error: AssocMaxSubmitJobLimit" >&2
     echo "sbatch: error: Batch job submission failed: Job violates accounting/QOS policy" \\
@@ -133,3 +133,69 @@ def test_a_refused_submission_names_its_cause(tiny, bench):
         "run", "--methods", "fedavg", *flags(tiny), "--launcher", "slurm", "--partition", "nope", expect=2
     ).err
     assert "invalid partition" in message.lower()
+
+
+# --clusters needs an accounting database. These act as if ours were called far, and the default were another.
+FAR_CLUSTER = """#!/bin/bash
+arguments=()
+for word in "$@"; do [[ $word == --clusters=far ]] && asked=1 || arguments+=("$word"); done
+[[ $asked ]] || exit 0
+case $(basename "$0") in
+    squeue) echo "CLUSTER: far" ;;
+    sbatch) sed -i /--clusters/d "${{arguments[-1]}}" ;;
+esac
+exec {real} "${{arguments[@]}}"
+"""
+
+NOTES_ITS_JOB = """
+import subprocess
+
+class Noting(Method):
+    def finish(self, model, client):
+        job = os.environ["SLURM_JOB_ID"]
+        shown = subprocess.check_output(["scontrol", "show", "job", job], text=True)
+        Path("job").write_text(shown)
+        while Path("hold").exists():
+            time.sleep(0.1)
+"""
+
+
+def test_flags_beat_the_users_variables_and_jobs_are_found_on_their_cluster(tiny, bench, monkeypatch):
+    Path("bin").mkdir()
+    for name in ("sbatch", "squeue"):
+        Path("bin", name).write_text(FAR_CLUSTER.format(real=shutil.which(name)))
+        Path("bin", name).chmod(0o755)
+    monkeypatch.setenv("PATH", str(Path("bin").absolute()), prepend=os.pathsep)
+    variables = {
+        "SBATCH_PARTITION": "nope",
+        "SBATCH_TIMELIMIT": "7",
+        "SBATCH_JOB_NAME": "other",
+        "SBATCH_MEM_PER_CPU": "100",
+        "SBATCH_ACCOUNT": "lab",
+        "SBATCH_WAIT": "1",
+        "SQUEUE_STATES": "FAILED",
+        "SQUEUE_PARTITION": "nope",
+    }
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+    Path("hold").touch()
+    where = "--targets=d --seeds=0 --launcher=slurm --partition=short --minutes=20 --memory-gb=3"
+    where += " --slurm=clusters=far --slurm=contiguous"
+    command = start(
+        "run", "--methods=noting", "--plugin", write_plugin(NOTES_ITS_JOB), *flags(tiny), *where.split()
+    )
+    wait_for(Path("job").exists, command)
+    assert "RUNNING" in bench("status").out
+    Path("hold").unlink()
+    _, messages = command.communicate()
+    assert command.returncode == 0 and "lost" not in messages, messages
+    for words in (
+        "TimeLimit=00:20:00",
+        "JobName=feddg-bench",
+        "MinMemoryNode=3000M",
+        "Account=lab",
+        "Contiguous=1",
+    ):
+        assert words in Path("job").read_text()
+    script = next(Path("results/runs/slurm").glob("*.sh"))
+    assert re.search("srun .*--cpus-per-task=1", script.read_text())

@@ -2,10 +2,13 @@
 
 import re
 import signal
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from types import SimpleNamespace
 
+import psutil
 import pytest
 import torch
 from torch.testing import assert_close
@@ -24,6 +27,7 @@ from helpers import (
     last_model,
     open_run,
     outcomes,
+    plan_of,
     record_of,
     start,
     train,
@@ -106,6 +110,9 @@ def test_damage_is_noticed_and_only_that_is_computed_again(tiny, computed, harm)
     content = victim.read_bytes()
     harmed = {"flip": bytes([content[0] ^ 1]) + content[1:], "cut": content[:2], "swap": other.read_bytes()}
     victim.write_bytes(harmed[harm]) if harm in harmed else victim.unlink()
+    (joined,) = Path("cache").glob("features/*/*.joined")
+    harmed = {"flip": bytes([content[0] ^ 1]) + joined.read_bytes()[1:], "cut": content[:2], "swap": content}
+    joined.write_bytes(harmed[harm]) if harm in harmed else joined.unlink()
     computed.clear()
     train("fedavg", tiny, ADAPTER, cache="cache")
     assert len(computed) == 1 and victim.read_bytes() == content and outcomes("results") == outcomes("before")
@@ -234,3 +241,57 @@ def test_a_quick_run_resumes_from_its_last_written_round(tiny, monkeypatch, most
 def test_a_reference_row_is_not_taken_for_a_method_without_effect(tiny, logged):
     assert train("single-source", tiny, {"train": "adapter"}).state.iloc[0] == "done"
     assert not [line for line in logged if "the same model as" in line]
+
+
+def test_the_disk_is_counted_before_any_feature_is_computed(tiny, bench, computed, monkeypatch):
+    words = [
+        "run",
+        "--methods=fedavg",
+        "--cache=cache",
+        *flags(tiny, **ADAPTER, views=9, augmentation="paper"),
+    ]
+    assert re.search(r"features of 1,050 images .* 537.60 kB of disk", bench(*words, "--dry-run").out)
+    computed.clear()
+    monkeypatch.setattr("shutil.disk_usage", lambda _: SimpleNamespace(free=2 * 1050 * 64 * 4 - 1))
+    assert "to cache the features" in bench(*words, expect=2).err and not computed
+
+
+WIDE = """
+from feddg_bench import Backbone
+
+class Wide(Backbone):
+    def build(self):
+        return torch.nn.Sequential(torch.nn.AdaptiveAvgPool2d(105), torch.nn.Flatten())
+"""
+
+READS_ALL_FEATURES = """
+import sys, torch
+from feddg_bench.engine.jobs import Job
+from feddg_bench.engine.run import Run
+table = Run(Job.model_validate_json(sys.argv[1]), torch.device("cpu")).table
+images = torch.arange(len(table.labels))
+for view in range(int(sys.argv[2]) + 1):
+    table.views(images, torch.full_like(images, view))
+print(flush=True)
+sys.stdin.read()
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="Only Linux tells a process's share of memory.")
+def test_two_workers_share_one_copy_of_the_features(tiny):
+    def memory_and_features(views):
+        settings = {"backbone": "wide", "train": "head", "views": views, "augmentation": "crop"}
+        job = plan_of(["fedavg"], tiny, settings, plugins=[write_plugin(WIDE)], cache="cache").jobs[0]
+        feature_cache(job, CPU).fill(1)
+        command = [sys.executable, "-c", READS_ALL_FEATURES, job.model_dump_json(), str(views)]
+        workers = [subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) for _ in range(2)]
+        assert all(worker.stdout.readline() for worker in workers)
+        memory = sum(psutil.Process(worker.pid).memory_full_info().pss for worker in workers)
+        for worker in workers:
+            worker.communicate()
+        return memory, job.feature_bytes
+
+    (before, few), (after, many) = memory_and_features(3), memory_and_features(39)
+    print(f"{(after - before) / 1e6:.0f} MB more memory for {(many - few) / 1e6:.0f} MB more features.")
+    assert many == 10 * few and 0.7 < (after - before) / (many - few) < 1.3

@@ -10,15 +10,17 @@ from collections import UserDict, defaultdict
 from pathlib import Path
 
 import numpy as np
+import open_clip
 import pytest
 import safetensors.torch
 import timm
 import torch
 from torch.testing import assert_close
 
-from feddg_bench import InputError, read_weights
+from feddg_bench import InputError, load_model, read_weights
 from feddg_bench.config.settings import Settings
 from feddg_bench.models.backbones import SmallCNN, fetch_weights, full_name, normalization
+from helpers import open_run, plan_of, train
 from hub import Handler, serving
 
 STATE, OTHER = SmallCNN().state_dict(), SmallCNN().state_dict()
@@ -40,8 +42,8 @@ def under(prefix, state=STATE):
     return {prefix + name: tensor for name, tensor in state.items()}
 
 
-def fetched(path="start.pth", backbone="small-cnn"):
-    settings = Settings(backbone=backbone, weights=Path(path), image_size=32)
+def fetched(path="start.pth", backbone="small-cnn", size=32):
+    settings = Settings(backbone=backbone, weights=Path(path), image_size=size)
     return safetensors.torch.load_file(fetch_weights(settings, Path("cache")))
 
 
@@ -164,14 +166,78 @@ def test_the_hint_for_a_local_folder_loads_what_timm_loads():
         named("local-dir:my model")
 
 
-def test_a_gated_model_asks_for_a_token(monkeypatch):
+@pytest.mark.parametrize("backbone", ["test_resnet.r160_in1k", "clip:someone/gated"])
+def test_a_gated_model_asks_for_a_token(monkeypatch, backbone):
     def gated(request):
         request.send_response(401)
         request.send_header("X-Error-Code", "GatedRepo")
         request.send_header("Content-Length", "0")
         request.end_headers()
 
-    monkeypatch.setattr(Handler, "do_HEAD", gated, raising=False)
+    monkeypatch.setattr(Handler, "do_HEAD", gated)
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", "hub")
-    with serving("pacs", [b""]), pytest.raises(InputError, match="r160_in1k are gated.*HF_TOKEN"):
-        fetch_weights(Settings(backbone="test_resnet.r160_in1k", pretrained=True), Path("cache"))
+    with serving("pacs", [b""]), pytest.raises(InputError, match=f"{backbone} are gated.*HF_TOKEN"):
+        fetch_weights(Settings(backbone=backbone, pretrained=True), Path("cache"))
+
+
+@pytest.mark.parametrize("prefix", ["", "module.encoder."])
+def test_a_vit_of_another_size_is_loaded_as_timm_loads_it(prefix):
+    state = timm.create_model("test_vit").state_dict()
+    torch.save(state, "plain.pth")
+    overlay = {"file": "plain.pth"}
+    theirs = timm.create_model("test_vit", True, pretrained_cfg_overlay=overlay, img_size=32, num_classes=0)
+    torch.save({"state_dict": under(prefix, state), "epoch": 3}, "start.pth")
+    assert_close(fetched(backbone="test_vit"), dict(theirs.state_dict()), atol=0, rtol=0)
+
+
+def test_names_that_timm_converts_are_taken_and_a_lack_is_not_passed_over():
+    state = timm.create_model("test_vit", num_classes=0).state_dict()
+    # DINOv2's own files have this token, which timm's filter drops.
+    torch.save(state | {"mask_token": torch.ones(1, 64)}, "start.pth")
+    assert_close(fetched(backbone="test_vit")["norm.weight"], state["norm.weight"])
+    del state["blocks.2.norm1.weight"]
+    torch.save(state, "start.pth")
+    with pytest.raises(InputError, match="blocks.2.norm1.weight is absent"):
+        fetched(backbone="test_vit")
+
+
+def test_a_file_in_the_hubs_own_cache_loads(tiny):
+    Path("blobs").mkdir()
+    safetensors.torch.save_file(STATE, "blobs/9f3a")
+    Path("model.safetensors").symlink_to("blobs/9f3a")
+    backbone = open_run("fedavg", tiny, {"weights": "model.safetensors"}).task.replica.network.backbone
+    assert_close(backbone.state_dict(), STATE)
+
+
+def test_a_backbone_with_several_feature_maps_is_refused_at_planning(tiny):
+    with pytest.raises(InputError, match="coat_tiny ends in several feature maps"):
+        plan_of(["fedavg"], tiny, {"backbone": "coat_tiny", "image_size": 32})
+
+
+def clip_of(run):
+    return run.task.replica.network.backbone.visual.state_dict()
+
+
+def test_a_trainers_file_for_a_clip_is_loaded_at_another_size_as_open_clip_loads_it(
+    tiny, clip, bench, logged
+):
+    folder = clip["backbone"].replace("clip:", "local-dir:")
+    tuned = {name: tensor + 0.01 for name, tensor in open_clip.create_model(folder).state_dict().items()}
+    torch.save(
+        {"epoch": 9, "name": "mine", "state_dict": under("module.", tuned), "optimizer": {}}, "epoch_9.pt"
+    )
+    theirs = open_clip.create_model(folder, force_image_size=24)
+    open_clip.load_checkpoint(theirs, "epoch_9.pt")
+    settings = clip | {"weights": "epoch_9.pt", "image_size": 24}
+    run = open_run("am", tiny, settings)
+    assert_close(clip_of(run), theirs.visual.state_dict(), atol=0, rtol=0)
+    assert any("is for 16 pixels" in line for line in logged)
+    assert run.spec.id != open_run("am", tiny, clip | {"image_size": 24}).spec.id
+
+    train("fedavg", tiny, settings)
+    bench("export", "--results=results", "--out=model.safetensors")
+    assert load_model("model.safetensors")(torch.rand(1, 3, 24, 24)).shape == (1, 3)
+    del tuned["ln_final.bias"]
+    torch.save(tuned, "epoch_9.pt")
+    with pytest.raises(InputError, match="can't load .*epoch_9.pt.*ln_final.bias"):
+        open_run("am", tiny, settings)

@@ -75,7 +75,8 @@ def test_no_filter_changes_a_gain(stored, bench, filters):
 @pytest.mark.parametrize("layout", ["domains", "averages"])
 def test_a_suite_of_some_rows_has_the_same_verdicts_in_its_table_and_plot(stored, bench, layout):
     Path("paper.toml").write_text(
-        f'format = 3\nlayout = "{layout}"\nbaseline = "fedavg"\nrows = [{{recipe = "fedavg"}}, {{recipe = "fedsr"}}]\n'
+        f'format = 3\nlayout = "{layout}"\nbaseline = "fedavg"\n'
+        'rows = [{recipe = "fedavg"}, {recipe = "fedsr"}]\n'
     )
     wanted = gains(bench, "--baseline=fedavg").loc["pacs", "fedsr", "fedavg"]
     bench("report", "--suite=paper.toml", "--out=out")

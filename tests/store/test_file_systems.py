@@ -89,3 +89,12 @@ def test_the_version_and_the_word_on_windows(bench, monkeypatch):
     assert "WSL" in bench("status", expect=2).err
     with pytest.raises(InputError, match="doesn't run on Windows"):
         train("fedavg", "digits")
+
+
+def test_on_macos_the_drive_is_flushed_too(monkeypatch):
+    calls = []
+    monkeypatch.setattr("sys.platform", "darwin")
+    monkeypatch.setattr("fcntl.F_FULLFSYNC", 51, raising=False)
+    monkeypatch.setattr("fcntl.fcntl", lambda descriptor, command: calls.append(command))
+    write_atomically(Path("file"), b"content")
+    assert calls == [51, 51]  # The file, and its folder.

@@ -1,4 +1,4 @@
-"""Settings that are chosen in one place and used in another: `--search once`, and rows that are `like` one."""
+"""Settings that are chosen in one place and used in another: `--search once`, and a row's `like`."""
 
 import shutil
 from pathlib import Path

@@ -7,11 +7,12 @@ import torch
 
 from feddg_bench.config.registry import Registry
 from feddg_bench.engine.rates import Rates
-from feddg_bench.testing.doctor import DrawsOnTheCPU
+from feddg_bench.testing.doctor import DrawsOnTheCPU, check_paths
 from feddg_bench.testing.forecast import forecast
 from feddg_bench.testing.tiny import Sandbox
 from helpers import write_plugin
 
+PATHS = "a ViT", "LoRA", "features", "prefetching", "bf16", "--compile"
 FAULTS = """
 class WrongKernel(Method):
     def loss(self, model, batch, client):
@@ -42,7 +43,9 @@ class Sound(Method):
 @pytest.mark.slow
 def test_the_cpu_passes(bench):
     printed = bench("doctor", "--device", "cpu").raw
-    assert re.findall(r"^  (\S+) .* agrees", printed, re.M) == sorted(Registry().parts)
+    assert re.findall(r"^  (.{14}).*agrees", printed, re.M) == [
+        name.ljust(14) for name in ["workers", *sorted(Registry().parts), *PATHS]
+    ]
     assert f"torch {torch.__version__.partition('+')[0]}" in printed and "images a second" in printed
 
 
@@ -53,6 +56,8 @@ def test_planted_faults_are_named(bench, monkeypatch):
         return registry
 
     monkeypatch.setattr("feddg_bench.testing.doctor.Registry", only_the_plugins)
+    for check in ("check_workers", "check_paths"):
+        monkeypatch.setattr(f"feddg_bench.testing.doctor.{check}", lambda *_: [])
     printed = bench("doctor", "--device", "cpu", "--plugin", write_plugin(FAULTS), expect=1).raw
     verdicts = dict(
         re.findall(r"^  (\S+) .*?(agrees|differs|not repeat|not resume|no kernel)", printed, re.M)
@@ -66,6 +71,23 @@ def test_planted_faults_are_named(bench, monkeypatch):
         "wrongstage": "differs",
     }
     assert "for: crashing, forgetful, unrepeatable, wrongkernel, wrongstage." in printed
+
+
+def test_planted_faults_of_other_paths_are_named(tmp_path, monkeypatch):
+    def wrong_in_bf16(runner, backbone, inputs):
+        return (-1 if runner._bf16 or runner._compiled_for else 1) * backbone.forward_features(inputs)
+
+    def out_of_order(table, batches):
+        return (table._read(indices.flip(0)) for indices in batches)
+
+    monkeypatch.setattr("feddg_bench.testing.doctor._NETWORKS", {})
+    monkeypatch.setattr("feddg_bench.models.runner.Runner.__call__", wrong_in_bf16)
+    monkeypatch.setattr("feddg_bench.data.table.ImageTable._prefetch", out_of_order)
+    assert {finding.subject: finding.problem for finding in check_paths(Sandbox(tmp_path), "cpu")} == {
+        "prefetching": "changes the result.",
+        "bf16": "is far from fp32.",
+        "--compile": "differs from the uncompiled run.",
+    }
 
 
 def test_the_hours_follow_from_the_tables_images(monkeypatch, tmp_path):

@@ -13,6 +13,8 @@ from feddg_bench.config.layers import flatten
 from feddg_bench.config.request import assignments
 from feddg_bench.errors import InputError
 
+_WORDS = {True: "ok", False: "FAILED", None: "skipped"}
+
 
 def check(
     file: Annotated[
@@ -26,7 +28,7 @@ def check(
     device: Device = "cpu",
     traceback: Traceback = False,
 ) -> None:
-    """Check in a few tiny rounds that each part in a file repeats, resumes and ignores the target."""
+    """Check in a few tiny rounds that each part in a file repeats, resumes and would run on a GPU."""
     from feddg_bench.config.plugins import describe
     from feddg_bench.config.registry import Registry
 
@@ -62,8 +64,8 @@ def _conforms(name: str, file: Path, settings: Mapping[str, str], device: str) -
         for case, findings in groupby(check(name, [file], settings, device), lambda verdict: verdict.case):
             print(case)
             for _, held, finding in findings:
-                print(f"  {'ok' if held else 'FAILED':8}{finding}", flush=True)
-                if not held:
+                print(f"  {_WORDS[held]:8}{finding}", flush=True)
+                if held is False:
                     return False
     for other, problem in stack_partners(name, Registry([file])).items():
         if problem:

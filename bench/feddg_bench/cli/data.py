@@ -14,7 +14,9 @@ app = typer.Typer(help="Check or download a data set.", no_args_is_help=True, ri
 
 
 @app.command()
-@with_flags("data", "cache", "targets", "sources", "val_domains", "split", "classes", "config", "settings")
+@with_flags(
+    "data", "cache", "targets", "sources", "val_domains", "split", "classes", "columns", "config", "settings"
+)
 def check(
     name: Annotated[str | None, typer.Argument(help="The same as --dataset.", metavar="[NAME|PATH]")] = None,
     dataset: Annotated[

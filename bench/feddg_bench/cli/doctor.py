@@ -2,6 +2,7 @@
 
 import logging
 import tempfile
+from itertools import chain
 from pathlib import Path
 
 import typer
@@ -11,25 +12,27 @@ from feddg_bench.cli.flags import Device, Plugins, Traceback
 
 def doctor(device: Device = "auto", plugins: Plugins = None, traceback: Traceback = False) -> None:
     """Check that every part trains rightly on a device, and measure its speed. Nothing is downloaded."""
-    from feddg_bench.engine.devices import choose_device, choose_precision, describe, hardware, require_usable
-    from feddg_bench.testing.doctor import TOLERANCE, check_parts
+    from feddg_bench.engine.devices import choose_device, choose_precision, describe, hardware
+    from feddg_bench.testing.doctor import TOLERANCE, check_parts, check_paths, check_workers
     from feddg_bench.testing.forecast import forecast
     from feddg_bench.testing.tiny import Sandbox
 
-    chosen = choose_device(device.strip().lower())
-    require_usable(chosen)
-    environment = describe(chosen, choose_precision("auto", chosen), compiled=False)
-    print(", ".join(f"{name} {version}" for name, version in environment.versions.items()))
-    print(f"{hardware(chosen)}\nDevice: {environment.device}, in {environment.precision}\n")
-    print(f"Each part's difference from PyTorch's plain CPU kernels, in fp32. At most {TOLERANCE} passes.")
+    device = device.strip().lower()
+    chosen = choose_device(device)
     logging.getLogger("feddg_bench").setLevel(logging.WARNING)  # Its tiny runs' progress is noise here.
+    logging.getLogger("feddg_methods").setLevel(logging.ERROR)
     with tempfile.TemporaryDirectory() as scratch:
         sandbox, failed = Sandbox(Path(scratch), plugins or []), []
-        for part, difference, problem in check_parts(sandbox, str(chosen)):
+        in_workers = list(check_workers(sandbox, chosen.type if device == "auto" else device))
+        environment = describe(chosen, choose_precision("auto", chosen), compiled=False)
+        print(", ".join(f"{name} {version}" for name, version in environment.versions.items()))
+        print(f"{hardware(chosen)}\nDevice: {environment.device}, in {environment.precision}\n")
+        print(f"Each one's difference from its reference. At most {TOLERANCE} passes, and more for bf16.")
+        findings = chain(in_workers, check_parts(sandbox, str(chosen)), check_paths(sandbox, str(chosen)))
+        for subject, difference, problem in findings:
             shown = "" if difference is None else f"{difference:.0e}"
-            verdict = f"FAILED: it {problem}" if problem else "agrees, repeats and resumes"
-            print(f"  {part:14}{shown:8}{verdict}", flush=True)
-            failed += [part] if problem else []
+            print(f"  {subject:14}{shown:8}{f'FAILED: it {problem}' if problem else 'agrees'}", flush=True)
+            failed += [subject] if problem else []
         if failed:
             print(f"\nDon't trust results from {chosen} for: {', '.join(failed)}.")
             raise typer.Exit(1)

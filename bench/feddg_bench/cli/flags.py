@@ -86,6 +86,9 @@ def _parameter(field: str) -> inspect.Parameter:
 
 
 def _value(field: str, own: Flag, typed: Any) -> Any:
+    if field == "slurm":  # Some of sbatch's options take no value.
+        switches = dict.fromkeys((text for text in typed if text.strip() and "=" not in text), "")
+        return switches | assignments((text for text in typed if text not in switches), "--slurm")
     if own.takes == "pairs":
         return assignments(typed, flag_name(field, own))
     return added_up(typed) if own.takes == "commas" else typed

@@ -5,14 +5,15 @@ import io
 import os
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from os import PathLike
 from pathlib import Path
 
-from feddg_bench.errors import InputError
+from feddg_bench.errors import InputError, unknown
 
 AnyPath = str | PathLike[str]
 
+_COLUMNS = ("path", "label", "domain", "split", "client")
 MAX_RUNS = 20_000
 
 
@@ -81,6 +82,19 @@ def assignments(texts: Iterable[str], flag: str) -> dict[str, str]:
             raise InputError(f"{flag} takes KEY=VALUE, not '{text}'.")
         values[key.strip()] = value.strip()
     return values
+
+
+def column_names(value: Mapping[str, str] | str | Iterable[str] | None) -> dict[str, str]:
+    """Read --columns: the name that a manifest has for each of our columns."""
+    texts = [f"{k}={v}" for k, v in value.items()] if isinstance(value, Mapping) else names(value or [])
+    given: dict[str, str] = {}
+    for text in texts:
+        ((typed, name),) = assignments([text], "--columns").items()
+        if (column := typed.lower()) not in _COLUMNS:
+            raise unknown("column for --columns:", typed, _COLUMNS)
+        if given.setdefault(column, name) != name:
+            raise InputError(f"--columns names the {column} twice, as '{given[column]}' and '{name}'.")
+    return given
 
 
 def kept_classes(value: AnyPath | Iterable[str]) -> list[str]:

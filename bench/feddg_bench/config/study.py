@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal, Self, get_type_hints
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, ValidationError, field_validator
 
 from feddg_bench.config.recipe import with_parts
-from feddg_bench.config.request import join_names, kept_classes, names, paths, seed_list
+from feddg_bench.config.request import column_names, join_names, kept_classes, names, paths, seed_list
 from feddg_bench.config.values import as_text
 from feddg_bench.errors import InputError, unknown
 from feddg_bench.system.files import json_digest
@@ -23,6 +23,7 @@ KEEP_MODELS = ("all", "selected", "none")
 WHILE_LEADING = "while-leading"
 """What a trial keeps unless the user says otherwise: all of its models, until another trial beats it."""
 MARGIN = 1.0
+PAPER_SUITES = ("table1", "table2", "baselines", "iclr2024", "fedclip")
 _CHOICES = {"split": ("leave-one-out", "fixed"), "keep_models": KEEP_MODELS, "search": ("per-seed", "once")}
 
 
@@ -167,8 +168,18 @@ class Study(BaseModel):
             "Keep only these classes: names, a file of names, or fedbn for DomainNet.", "A,B|FILE", "commas"
         ),
     ] = []
+    columns: Annotated[
+        dict[str, str],
+        BeforeValidator(column_names),
+        Flag(
+            "A manifest's own names for path, label, domain, split or client.",
+            "path=NAME,label=NAME",
+            "commas",
+        ),
+    ] = {}
     class_names: Annotated[
-        Path | None, Flag("With head=text: lines of CLASS,WORDS, which name classes in prompts.", "FILE")
+        Path | None,
+        Flag("With head=text: lines of CLASS,WORDS, or a table, which name classes in prompts.", "FILE"),
     ] = None
     select: Annotated[
         str | None,
@@ -266,8 +277,10 @@ class Study(BaseModel):
 def _words(name: str, flag: Flag, value: Any) -> list[str]:
     if value is True:
         return [name]
+    if isinstance(value, dict):
+        value = [f"{key}={as_text(value[key])}" for key in sorted(value)]
     if flag.takes == "pairs":
-        texts = [f"{key}={as_text(value[key])}" for key in sorted(value)]
+        texts = value
     elif flag.takes == "several":
         texts = [value] if isinstance(value, str) else list(map(str, value))
     else:
@@ -298,9 +311,26 @@ class Resources:
     partition: Annotated[str | None, Flag("Slurm: the partition.", "NAME")] = None
     minutes: Annotated[int, Flag("Slurm: the time limit, at which a job is requeued and resumes.", "N")] = 240
     slurm: Annotated[
-        Mapping[str, str], Flag("Slurm: any other sbatch option, such as account=lab.", "KEY=VALUE", "pairs")
+        Mapping[str, str],
+        Flag("Slurm: any other sbatch option, such as account=lab or exclusive.", "KEY[=VALUE]", "pairs"),
     ] = field(default_factory=dict)
     traceback: Annotated[bool, Flag("Show where an error was raised.")] = False
+
+    @property
+    def sbatch_options(self) -> dict[str, str]:
+        """The options of `slurm` in one spelling. One that takes no value has an empty one."""
+        return {name.lstrip("-").replace("_", "-"): str(value) for name, value in self.slurm.items()}
+
+    @property
+    def slurm_gpu_option(self) -> str | None:
+        """The option of `slurm` that asks for GPUs, if any does."""
+        options = self.sbatch_options.items() if self.launcher == "slurm" else ()
+        asking = (
+            name
+            for name, value in options
+            if name.startswith("gpus") or (name.startswith(("gres", "tres")) and "gpu" in value)
+        )
+        return next(asking, None)
 
 
 def study_and_resources(**options: Any) -> tuple[Study, Resources]:

@@ -43,7 +43,7 @@ def convert(name: str, value: object, annotation: Any) -> Any:
     if isinstance(result, Path):
         if not result.expanduser().is_file():
             raise missing(f"file for {name}", result.expanduser())
-        return result.expanduser().resolve()
+        return result.expanduser().absolute()  # The Hub's cache links to files that have no suffix.
     return result
 
 

@@ -48,7 +48,9 @@ def inspect_data(study: Study, out: Path) -> Inspection:
     """Read and decode a data set, and write its contact sheet."""
     cache = cache_folder(study.cache)
     settings = load_layers("demo", study.config, study.settings_with_roles()).settings()
-    listing = list_images(study.datasets[0], study.data, cache, settings.fixed_split, study.classes)
+    listing = list_images(
+        study.datasets[0], study.data, cache, settings.fixed_split, study.classes, study.columns
+    )
     set_aside_clients(listing, settings)
     settings, targets = choose_roles(listing, settings, study.targets or None)
     dataset = with_seeded_split(prepare(listing, _SIDE, cache), settings)

@@ -8,12 +8,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from feddg_bench.data.names import QUOTES, key
+from feddg_bench.data.readers.delimited import NoHeader, read_table, without_decimals
 from feddg_bench.errors import InputError, first_few
 from feddg_bench.system.text import read_text
 
 log = logging.getLogger(__name__)
 
 _SEPARATORS = " \xa0\t,;:="
+_WORDS_COLUMN = ("name", "words", "classname", "labelname", "categoryname")
 _WORDNET_ID = re.compile(r"n\d{8}", re.IGNORECASE)
 _ID = re.compile(r"n\d{8}|\d+(\.\d+)?", re.IGNORECASE)
 _ONE_QUOTED_FIELD = re.compile(rf"[{QUOTES}](?!.*[{QUOTES}](\s*[,;\t]|\s+[{QUOTES}]).).*[{QUOTES}]")
@@ -51,9 +53,7 @@ def _read_words(file: Path, classes: Sequence[str]) -> dict[str, str]:
         named = [cut for cut in cuts if key(line[:cut].strip(QUOTES)) in by_key]
         if not named:
             if not (given or classless_lines) and len(re.split(r"[,;\t]+", line)) > 2:
-                raise InputError(
-                    f"{file}: the header '{line}' has more columns than the class and its words."
-                )
+                return _read_columns(file, classes)
             classless_lines.append(line)
             continue
         start = line[: named[-1]].rstrip()
@@ -80,6 +80,35 @@ def _read_words(file: Path, classes: Sequence[str]) -> dict[str, str]:
         shown = first_few(classless_lines, 3, " | ")
         log.warning(f"{file}: {len(classless_lines)} line(s) name no class: {shown}")
     return given
+
+
+def _read_columns(file: Path, classes: Sequence[str]) -> dict[str, str]:
+    """Read a table by its header. The classes are in the column that lists all which need words."""
+    try:
+        header, records = read_table(file, {"name": _WORDS_COLUMN})
+    except NoHeader as error:
+        raise InputError(f"{error} Call the column of the classes' words `name`.") from None
+    rows, at = [cells for _, cells in records], header.required["name"]
+    by_key, needy = {key(name): name for name in classes}, {name for name in classes if not _has_words(name)}
+    readings = {}
+    for index, column in enumerate(header.names):
+        pairs = {(by_key.get(key(without_decimals(row[index]))), as_words(row[at])) for row in rows}
+        pairs_of_classes = sorted((name, words) for name, words in pairs if name)
+        reading = dict(pairs_of_classes)
+        if index != at and reading and len(reading) == len(pairs_of_classes) and needy <= reading.keys():
+            readings[column] = reading
+    if not readings:
+        raise InputError(
+            f"{file}: none of the columns {first_few(header.names, 10)} lists each of the classes"
+            f" {first_few(sorted(needy) or classes)} once."
+        )
+    (column, reading), *others = readings.items()
+    if any(other != reading for _, other in others):
+        raise InputError(
+            f"{file}: the columns {first_few(list(readings))} could each be the class. Keep one."
+        )
+    log.info(f"{file.name}: '{column}' has the classes, and '{header.names[at]}' their words.")
+    return reading
 
 
 def _refuse_further_fields(file: Path, fields: Mapping[str, tuple[str, str]]) -> None:

@@ -3,11 +3,13 @@
 import errno
 import logging
 import shutil
+import time
 from pathlib import Path
 
 from filelock import FileLock
 from huggingface_hub import hf_hub_url
 from huggingface_hub.file_download import http_get
+from huggingface_hub.utils import build_hf_headers
 
 from feddg_bench.data.cache import require_space, writing_to
 from feddg_bench.data.catalog import KNOWN, KnownSet
@@ -23,6 +25,8 @@ from feddg_bench.errors import InputError, RunError, unknown
 from feddg_bench.system.files import file_digest
 
 log = logging.getLogger(__name__)
+
+_PAUSES = (1, 4, 15)  # Seconds. The library itself waits out a 429.
 
 
 def download_set(name: str, data: Path | None) -> str:
@@ -68,19 +72,20 @@ def _assemble(known: KnownSet, remote: Remote, staging: Path) -> Path:
     def on_hub(name: str) -> str:
         return hf_hub_url(remote.repository, name, repo_type="dataset", revision=remote.revision)
 
+    _fetch_lists(remote, staging / "splits")  # First, as they are small and come from another host.
     for name, checksum in remote.files.items():
-        _fetch(on_hub(name), staging / name, checksum)
-    for name, checksum in remote.lists.items():
-        _fetch(f"{remote.lists_url}/{name}", staging / "splits" / name, checksum)
+        _fetch(on_hub(name), staging / name, checksum, build_hf_headers())
     if next(read_rows(staging / next(iter(remote.files)))).label.isdigit():
         (staging / "README.md").unlink(missing_ok=True)
-        _fetch(on_hub("README.md"), staging / "README.md", None)  # It names the classes.
+        _fetch(on_hub("README.md"), staging / "README.md", None, build_hf_headers())  # It names the classes.
 
     tree = staging / "tree" / known.title
     shutil.rmtree(tree, ignore_errors=True)
     _unpack(known, [staging / name for name in remote.files], tree)
     if remote.lists:
-        shutil.copytree(staging / "splits", tree / "splits")
+        (tree / "splits").mkdir()
+        for name in remote.lists:
+            shutil.copy(staging / "splits" / name, tree / "splits")
         listing = read_tree(tree, known)
         apply_official_lists(listing, known)
         if absent := [item for item in listing.items if not item.path]:
@@ -91,29 +96,52 @@ def _assemble(known: KnownSet, remote: Remote, staging: Path) -> Path:
     return tree
 
 
-def _fetch(url: str, path: Path, checksum: str | None) -> None:
+def _fetch_lists(remote: Remote, folder: Path) -> None:
+    try:
+        for name, checksum in remote.lists.items():
+            _fetch(f"{remote.lists_url}/{name}", folder / name, checksum, headers={})
+    except RunError as error:
+        raise RunError(
+            f"{error} If that host is blocked here, save these {len(remote.lists)} files from that folder on"
+            f" another machine, and put them into '{folder}': {', '.join(remote.lists)}."
+        ) from error
+
+
+def _fetch(url: str, path: Path, checksum: str | None, headers: dict[str, str]) -> None:
     """Download and verify one file. Unlike hf_hub_download, this goes on after an interruption."""
     if path.exists() and file_digest(path) == checksum:
         return
     partial = path.with_name(f"{path.name}.partial")
     partial.parent.mkdir(parents=True, exist_ok=True)
     if not (partial.exists() and file_digest(partial) == checksum):
+        _append(url, partial, headers)
+    if checksum and file_digest(partial) != checksum:
+        partial.unlink()
+        raise RunError(f"What {url} sent doesn't match the file's pinned checksum, and was deleted.")
+    partial.replace(path)
+
+
+def _append(url: str, partial: Path, headers: dict[str, str]) -> None:
+    """Fetch the rest of a file. A server's passing error is tried again."""
+    for pause in (*_PAUSES, None):
         try:
             with partial.open("ab") as file:
-                http_get(url, file, resume_size=file.tell(), displayed_filename=path.name)
+                http_get(url, file, resume_size=file.tell(), headers=headers, displayed_filename=partial.stem)
+            return
         # The HTTP library, and so its errors, change with huggingface_hub's version.
         except Exception as error:
             if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
                 raise
             status = getattr(getattr(error, "response", None), "status_code", None)
+            if pause and status in (500, 502, 503, 504):
+                log.warning(f"{url} answered with status {status}. Trying again in {pause} s.")
+                time.sleep(pause)
+                continue
             if status == 416:  # What we kept is longer than the real file.
                 partial.unlink()
             cause = f"status {status}" if status else f"{type(error).__name__}: {error}"
-            raise RunError(f"Fetching {url} failed ({cause}).") from error
-    if checksum and file_digest(partial) != checksum:
-        partial.unlink()
-        raise RunError(f"What {url} sent doesn't match the file's pinned checksum, and was deleted.")
-    partial.replace(path)
+            advice = " Set HF_TOKEN, which raises Hugging Face's limit." if status == 429 and headers else ""
+            raise RunError(f"Fetching {url} failed ({cause}).{advice}") from error
 
 
 def _unpack(known: KnownSet, files: list[Path], tree: Path) -> None:

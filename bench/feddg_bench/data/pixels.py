@@ -16,7 +16,7 @@ from filelock import FileLock
 from feddg_bench.data.cache import in_parallel, read_note, read_verified, stamp, write_note, writing_to
 from feddg_bench.data.images import UnreadableImage, decode
 from feddg_bench.data.listing import Item
-from feddg_bench.system.files import json_digest
+from feddg_bench.system.files import json_digest, sync
 
 log = logging.getLogger(__name__)
 
@@ -111,7 +111,7 @@ def _decode_all(paths: dict[str, str], side: int, cropped: bool, file: Path | No
         with partial.open("wb") as output:
             shapes, checksums = zip(*in_parallel(store, list(enumerate(paths))), strict=True)
             if file:
-                os.fsync(output.fileno())
+                sync(output.fileno())
                 partial.replace(file)
     finally:
         if file:

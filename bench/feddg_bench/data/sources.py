@@ -3,13 +3,14 @@
 import os
 import shlex
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from itertools import islice
 from pathlib import Path
 
 from feddg_bench.data.catalog import KNOWN, KnownSet, recognise
 from feddg_bench.data.findings import require_whole_domains
 from feddg_bench.data.listing import LAYOUT, Listing
-from feddg_bench.data.names import key, subfolders
+from feddg_bench.data.names import is_litter, key, subfolders
 from feddg_bench.data.readers.digits import digits_folder
 from feddg_bench.data.readers.folders import read_tree
 from feddg_bench.data.readers.lists import apply_official_lists
@@ -34,10 +35,20 @@ def data_folder(chosen: Path | None) -> Path:
 
 
 def list_images(
-    dataset: str, data: Path | None, cache: Path, fixed_split: bool = False, classes: Sequence[str] = ()
+    dataset: str,
+    data: Path | None,
+    cache: Path,
+    fixed_split: bool = False,
+    classes: Sequence[str] = (),
+    columns: Mapping[str, str] = {},
 ) -> Listing:
     """Find a data set and list its images, with their split if the set has one. No image is decoded."""
-    if key(dataset) == "digits":
+    if columns:
+        path = None if is_named(dataset) else _find_path(dataset, data)
+        if not (path and _is_manifest(path)):
+            raise InputError(f"--columns is for a CSV or TSV manifest, and '{dataset}' is none.")
+        listing = _read_manifest(path, data, columns)
+    elif key(dataset) == "digits":
         if data:
             raise InputError("--data has no use with the embedded digits set. Name your set with --dataset.")
         listing = read_tree(digits_folder(cache))
@@ -58,7 +69,7 @@ def list_images(
         only = f", '{domains[0]}'" if domains else ""
         raise InputError(
             f"'{listing.location}' has images in {len(domains)} domain(s){only}, and leaving one out takes"
-            f" two. {LAYOUT}"
+            f" two. {'' if domains else _other_files(listing.location)}{LAYOUT}"
         )
     if not fixed_split:  # A fixed split states each domain's role.
         require_whole_domains(domains)
@@ -72,6 +83,17 @@ def list_images(
     if fixed_split:
         apply_fixed_split(listing)
     return listing
+
+
+def _other_files(location: Path) -> str:
+    """Say what a folder without images holds, and what to do with that."""
+    found = (path for path in location.rglob("*") if path.is_file() and not is_litter(path.name))
+    if not (names := sorted(str(path.relative_to(location)) for path in islice(found, 1000))):
+        return ""
+    return (
+        f"It holds {first_few(names)}. Give a manifest itself as the data set, unpack an archive, and convert"
+        " arrays to image files. "
+    )
 
 
 def _apply_known_set(listing: Listing, known: KnownSet) -> list[Path]:
@@ -150,13 +172,11 @@ def _read_path(path: Path, data: Path | None, cache: Path) -> Listing:
     if listing := _read_parquet(path, cache):
         return listing
     if path.is_file():
-        if path.suffix.lower() not in (".csv", ".tsv", ".txt"):
+        if not _is_manifest(path):
             raise InputError(
                 f"'{path}' is not a folder, a CSV or TSV manifest, or a Parquet file. Unpack or convert it."
             )
-        if data and not path.is_relative_to(data.absolute()):
-            return read_manifest(path, data.absolute())
-        return read_manifest(path, path.parent)
+        return _read_manifest(path, data, {})
     known = next((k for k in KNOWN.values() if key(path.name) in k.folder_keys), None)
     if known and (root := locate(known, path)):
         return read_tree(root, known)
@@ -164,6 +184,15 @@ def _read_path(path: Path, data: Path | None, cache: Path) -> Listing:
     if known:
         _warn_of_absent_domains(listing, known, path)
     return listing
+
+
+def _is_manifest(path: Path) -> bool:
+    return path.is_file() and path.suffix.lower() in (".csv", ".tsv", ".txt")
+
+
+def _read_manifest(path: Path, data: Path | None, columns: Mapping[str, str]) -> Listing:
+    lies_apart = data and not path.is_relative_to(data.absolute())
+    return read_manifest(path, data.absolute() if data and lies_apart else path.parent, columns)
 
 
 def _warn_of_absent_domains(listing: Listing, known: KnownSet, path: Path) -> None:

@@ -30,6 +30,11 @@ def upload(tensor: Tensor, device: torch.device) -> Tensor:
     return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor.to(device)
 
 
+def fits_on(device: torch.device, size: int) -> bool:
+    """Tell whether data of so many bytes should stay on a GPU, where several workers may each have a copy."""
+    return device.type == "cuda" and size < _SHARE_OF_FREE_GPU_MEMORY * torch.cuda.mem_get_info(device)[0]
+
+
 class ImageTable:
     """Images by their index in the data set.
 
@@ -52,7 +57,7 @@ class ImageTable:
         self._files, self._damage_reported = files, False
         self._mapped = self._map_cache()
         self._on_device: Tensor | None = None
-        if self._fits_on_gpu():
+        if self._mapped is not None and fits_on(device, len(self.labels) * self._mapped[0].nbytes):
             self.keep_on(device)
 
     def keep_on(self, device: torch.device) -> None:
@@ -111,12 +116,6 @@ class ImageTable:
         except (OSError, ValueError) as error:
             log.warning(f"Can't open '{self._files.pixels}' ({error}). Images are read from their own files.")
             return None
-
-    def _fits_on_gpu(self) -> bool:
-        if self._mapped is None or self.device.type != "cuda":
-            return False
-        needed = len(self.labels) * self._mapped[0].nbytes
-        return needed < _SHARE_OF_FREE_GPU_MEMORY * torch.cuda.mem_get_info(self.device)[0]
 
     def _upload_all(self) -> Tensor:
         images = torch.empty(len(self.labels), self.side, self.side, 3, dtype=torch.uint8, device=self.device)

@@ -15,12 +15,21 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from feddg_bench.errors import InputError, unknown
 from feddg_bench.store.records import Environment
+from feddg_bench.system import nvidia
 
 _installed_version = cache(version)  # Reading one takes as long as a tiny round.
 
 
 def choose_device(name: str) -> torch.device:
     available = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
+    if (
+        name.partition(":")[0] in ("auto", "cuda")
+        and not available["cuda"]
+        and (gpu := nvidia.installed_gpu())
+    ):
+        raise InputError(
+            f"This machine has a GPU ({gpu}), and torch {torch.__version__} can't use it. {_install_advice()}"
+        )
     if name == "auto":
         name = next(kind for kind, present in available.items() if present)
     kind, _, index = name.partition(":")
@@ -29,6 +38,15 @@ def choose_device(name: str) -> torch.device:
     if not available[kind] or (index and int(index) >= torch.cuda.device_count()):
         raise InputError(f"PyTorch sees no device '{name}' here. Use --device cpu, or check the GPU driver.")
     return torch.device("cuda", int(index or 0)) if kind == "cuda" else torch.device(kind)
+
+
+def _install_advice() -> str:
+    # CUDA 13 needs driver 580, and has no code for a V100. PyTorch's build for 12.6 serves both cases.
+    build = "cu126" if int((torch.version.cuda or "0").partition(".")[0]) >= 13 else "auto"
+    return (
+        "To train on the CPU, add --device cpu. To install a torch that fits, run:\n  python -m pip install"
+        f" uv && python -m uv pip install --reinstall --torch-backend {build} torch torchvision"
+    )
 
 
 def choose_precision(setting: str, device: torch.device) -> str:
@@ -78,9 +96,16 @@ def require_usable(device: torch.device) -> None:
         (torch.ones(2, device=device) * 2).sum().item()
     except RuntimeError as error:
         cause = str(error).strip().partition("\n")[0]
+        if "busy or unavailable" in cause:
+            advice = "Another process holds it. If that is your own Python session, give jobs=1."
+        elif "out of memory" in cause:
+            advice = "Other processes fill its memory, as `nvidia-smi` shows."
+        elif "no kernel image" in cause or "driver" in cause:
+            advice = _install_advice()
+        else:
+            advice = "Check it with `nvidia-smi`, or use --device cpu."
         raise InputError(
-            f"torch {torch.__version__} can't run a kernel on {device}: {cause}. If the GPU is older than"
-            " this build supports, install a torch for an earlier CUDA. Or use --device cpu."
+            f"torch {torch.__version__} can't run a kernel on {device}: {cause}. {advice}"
         ) from error
 
 
@@ -102,17 +127,18 @@ def configured(device: torch.device, threads: int) -> Iterator[None]:
 def repeatable_kernels() -> Iterator[None]:
     """Choose GPU kernels that repeat bit for bit. An operation that has none warns, and still runs."""
     cudnn, deterministic = torch.backends.cudnn, cast(Any, torch.utils).deterministic
-    mode = torch.get_deterministic_debug_mode()
+    before = torch.are_deterministic_algorithms_enabled()
+    only_warned = torch.is_deterministic_algorithms_warn_only_enabled()
     tuning, filling = cudnn.benchmark, deterministic.fill_uninitialized_memory
-    torch.set_deterministic_debug_mode("warn")
+    torch.use_deterministic_algorithms(True, warn_only=True)  # This switches the compiler too.
     # Filling each new tensor would be a kernel more for every one of them.
     cudnn.benchmark = deterministic.fill_uninitialized_memory = False
     try:
-        # The fused attention kernels repeat only in the mode that makes other operations fail.
+        # The fused attention kernels' gradients repeat only in the mode that makes other operations fail.
         with sdpa_kernel(SDPBackend.MATH):
             yield
     finally:
-        torch.set_deterministic_debug_mode(mode)
+        torch.use_deterministic_algorithms(before, warn_only=only_warned)
         cudnn.benchmark, deterministic.fill_uninitialized_memory = tuning, filling
 
 

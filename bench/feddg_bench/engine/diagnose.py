@@ -78,7 +78,9 @@ def _open_data(group: Results, data: Path | None, cache: Path, device: torch.dev
         data = claim.study.data
     settings, side = group.spec.settings, group.spec.settings.image_size
     classes = group.data.classes if group.data.class_subset else []
-    listing = list_images(dataset, data, cache, settings.fixed_split, classes)
+    listing = list_images(
+        dataset, data, cache, settings.fixed_split, classes, claim.study.columns if claim else {}
+    )
     for item in [] if group.data.natural_clients else listing.items:
         item.client = ""
     found = prepare_under(listing, settings, cache)

@@ -37,6 +37,11 @@ class Job(Frozen):
     def folder(self) -> RunFolder:
         return RunFolder(self.results, self.spec.id)
 
+    @property
+    def feature_bytes(self) -> int:
+        views, images = 1 + self.spec.settings.views, self.spec.data.images
+        return 4 * views * images * self.features.width if self.features else 0
+
     def is_done(self) -> bool:
         """Whether the store holds all that this job asks for."""
         if self.until_round and self.folder.rounds_done() >= self.until_round:

@@ -29,6 +29,9 @@ class Rates(NamedTuple):
 
 def measure_rates(job: Job, device: torch.device, steps: int = 3) -> Rates:
     """Play real turns of one client that has a few batches, in a scratch folder."""
+    # The rate changes no time, and a real one may diverge on made-up features.
+    slow = job.spec.settings.model_copy(update={"lr": job.spec.settings.lr / 1000})
+    job = job.model_copy(update={"spec": job.spec.replace(settings=slow)})
     with configured(device, job.threads), tempfile.TemporaryDirectory() as scratch:
         run, settings = Run(on_made_up_features(job), device), job.spec.settings
         shard = max(run.shards, key=lambda shard: len(shard.train))

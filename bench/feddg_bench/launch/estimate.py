@@ -11,7 +11,7 @@ from feddg_bench.engine.devices import choose_device, configured
 from feddg_bench.engine.jobs import Job
 from feddg_bench.engine.rates import Rates, measure_rates
 from feddg_bench.engine.run import feature_cache
-from feddg_bench.launch.local import worker_devices
+from feddg_bench.launch.local import usable_gpus, worker_devices
 from feddg_bench.launch.searching import expected_repeats
 from feddg_bench.launch.training import as_the_store_has_it
 from feddg_bench.reporting.tables.render import as_text
@@ -73,7 +73,9 @@ def _estimate(jobs: Sequence[Job], done: dict[str, int], resources: Resources) -
         kept += 2 * rate.model_bytes
         scratch = max(scratch, 3 * rate.model_bytes + 2 * work.clients * rate.client_bytes)
 
-    at_once = len(worker_devices(jobs, resources)) if local else min(resources.jobs or 1, len(jobs))
+    at_once = min(resources.jobs or 1, len(jobs))
+    if local:
+        at_once = len(worker_devices(jobs, resources, usable_gpus(jobs[0].device)))
     total, wall = (timedelta(seconds=math.ceil(value)) for value in (seconds, seconds / at_once))
     return (
         f"Estimate: {total} of training on this machine's {device.type}, or {wall} with {at_once} at a time."
@@ -88,5 +90,7 @@ def _caching_estimate(job: Job, device: torch.device, resources: Resources) -> s
         if not (images := cache.images_left()):
             return ""
         seconds = images * cache.seconds_per_image() / cache_workers(device, resources)
-    duration = timedelta(seconds=math.ceil(seconds))
-    return f" Computing the features of {images:,} images comes first, and takes {duration}."
+    duration, size = timedelta(seconds=math.ceil(seconds)), size_text(cache.bytes_left())
+    return (
+        f" Computing the features of {images:,} images comes first, and takes {duration} and {size} of disk."
+    )

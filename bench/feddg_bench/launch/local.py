@@ -11,15 +11,12 @@ import threading
 import time
 from collections.abc import Sequence
 
-import torch
-
 from feddg_bench.config.study import Resources
-from feddg_bench.engine.devices import require_usable
 from feddg_bench.engine.execute import execute
+from feddg_bench.engine.gpus import Gpu, survey
 from feddg_bench.engine.jobs import Job, Outcome
-from feddg_bench.errors import InputError
 from feddg_bench.launch.backlog import Backlog
-from feddg_bench.launch.needs import host_memory, run_memory
+from feddg_bench.launch.needs import run_memory, workers_in_memory
 from feddg_bench.launch.pool import POLL_SECONDS, Events, Lost, Pool, Ready, Room
 from feddg_bench.launch.worker import OUTCOME_MARK
 from feddg_bench.system import allocation
@@ -30,47 +27,53 @@ _MOST_RUNS_PER_GPU = 4
 
 
 def launch(backlog: Backlog, resources: Resources) -> None:
-    devices = worker_devices(backlog.jobs, resources)
+    gpus = usable_gpus(backlog.jobs[0].device)
+    devices = worker_devices(backlog.jobs, resources, gpus)
     log.info(f"{len(devices)} at a time, with {resources.threads} thread(s) each.")
-    if len(devices) == 1:
+    # This process would keep an exclusive GPU, and shut out the workers of a search's next step.
+    if len(devices) == 1 and (resources.jobs == 1 or not any(gpu.exclusive for gpu in gpus)):
         _work_here(backlog, devices[0])
     else:
         Pool(backlog, _Machine(devices, resources.threads)).run()
 
 
-def worker_devices(jobs: Sequence[Job], resources: Resources) -> list[str]:
+def usable_gpus(device: str) -> list[Gpu]:
+    gpus = survey(device) if device.startswith("cuda") else []
+    for gpu in gpus:
+        if gpu.problem:
+            log.warning(f"{gpu.name} is left out. {gpu.problem}")
+    return [gpu for gpu in gpus if not gpu.problem]
+
+
+def worker_devices(jobs: Sequence[Job], resources: Resources, gpus: Sequence[Gpu] = ()) -> list[str]:
     """Name the device of each worker to start."""
-    device = jobs[0].device
-    fitting = min(allocation.cores() // resources.threads, allocation.memory() // max(map(host_memory, jobs)))
-    slots = [device]
-    if device.startswith("cuda"):
-        slots = _gpu_slots(device, max(map(run_memory, jobs)))
+    fitting = min(allocation.cores() // resources.threads, workers_in_memory(jobs))
+    slots = _gpu_slots(gpus, max(map(run_memory, jobs))) if gpus else [jobs[0].device]
+    if gpus or slots == ["mps"]:
         fitting = min(fitting, len(slots))
-    count = resources.jobs or (1 if device == "mps" else max(1, fitting))
-    if count * resources.threads > allocation.cores():
+    exclusive = {gpu.name for gpu in gpus if gpu.exclusive}
+    offered = itertools.chain(slots, itertools.cycle(slot for slot in slots if slot not in exclusive))
+    wanted = min(resources.jobs or max(1, fitting), len(jobs))
+    devices = list(itertools.islice(offered, wanted))
+    if len(devices) < wanted:
+        log.warning(f"--jobs {resources.jobs} is more than fit: each GPU here serves one process at a time.")
+    if len(devices) * resources.threads > allocation.cores():
         log.warning(
-            f"{count} job(s) of {resources.threads} thread(s) will share {allocation.cores()} core(s)."
+            f"{len(devices)} job(s) of {resources.threads} thread(s) will share {allocation.cores()} core(s)."
         )
-    return list(itertools.islice(itertools.cycle(slots), min(count, len(jobs))))
+    return devices
 
 
-def _gpu_slots(device: str, memory: int) -> list[str]:
+def _gpu_slots(gpus: Sequence[Gpu], memory: int) -> list[str]:
     """List each GPU once for every run that fits half its free memory. They take turns, the freest first."""
-    names = [f"cuda:{index}" for index in range(torch.cuda.device_count())] if device == "cuda" else [device]
-    free = {}
-    for name in names:
-        try:
-            require_usable(torch.device(name))
-            free[name] = torch.cuda.mem_get_info(name)[0]
-        except InputError as error:
-            if name == names[-1] and not free:
-                raise
-            log.warning(f"{name} is left out. {error}")
-    ranked = sorted(free, key=free.__getitem__, reverse=True)
-    slots = []
-    for runs in range(1, _MOST_RUNS_PER_GPU + 1):
-        slots += [name for name in ranked if free[name] >= runs * 2 * memory]
-    return slots or ranked[:1]
+    ranked = sorted(gpus, key=lambda gpu: gpu.free_bytes, reverse=True)
+    slots = [
+        gpu.name
+        for runs in range(1, _MOST_RUNS_PER_GPU + 1)
+        for gpu in ranked
+        if gpu.free_bytes >= runs * 2 * memory and (runs == 1 or not gpu.exclusive)
+    ]
+    return slots or [ranked[0].name]
 
 
 def _work_here(backlog: Backlog, device: str) -> None:

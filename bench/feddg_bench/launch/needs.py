@@ -1,6 +1,9 @@
 """Guesses at a job's memory and time, made without running it."""
 
+from collections.abc import Sequence
+
 from feddg_bench.engine.jobs import Job
+from feddg_bench.system import allocation
 
 _RESNET_18_BYTES = 45_000_000
 _CUDA_HOST_BYTES = 4_000_000_000  # CUDA's context, cuDNN, cuBLAS and pinned batches. Not measured.
@@ -19,10 +22,14 @@ def run_memory(job: Job) -> int:
 
 
 def host_memory(job: Job) -> int:
-    """Guess the main memory that a job's worker takes, in bytes."""
-    if job.device.startswith("cuda"):
-        return run_memory(job) + _CUDA_HOST_BYTES
-    return run_memory(job)
+    """Guess the main memory that a job's worker takes when it is alone on a machine, in bytes."""
+    return run_memory(job) + job.feature_bytes + (_CUDA_HOST_BYTES if job.device.startswith("cuda") else 0)
+
+
+def workers_in_memory(jobs: Sequence[Job]) -> int:
+    """Count the workers that this machine's memory holds. They share one copy of the features."""
+    shared = sum({job.features: job.feature_bytes for job in jobs}.values())
+    return (allocation.memory() - shared) // max(host_memory(job) - job.feature_bytes for job in jobs)
 
 
 def run_seconds(job: Job) -> float:

@@ -17,7 +17,7 @@ from feddg_bench.config.study import Resources
 from feddg_bench.engine.jobs import Job, Outcome
 from feddg_bench.errors import InputError
 from feddg_bench.launch.backlog import Backlog
-from feddg_bench.launch.needs import host_memory
+from feddg_bench.launch.needs import workers_in_memory
 from feddg_bench.launch.pool import Events, Lost, Pool, Ready, Room
 from feddg_bench.system import allocation
 
@@ -33,7 +33,7 @@ def launch(backlog: Backlog, resources: Resources) -> None:
         "memory": int((resources.memory_gb or 0) * 1e9),
     }
     with _connected(resources) as (ray, own):
-        fitting = max(1, allocation.memory() // max(map(host_memory, backlog.jobs)))
+        fitting = max(1, workers_in_memory(backlog.jobs))
         most_workers = resources.jobs or (fitting if own else len(backlog.jobs))
         cluster = _Cluster(ray, needs, most_workers, may_grow=not own)
         Pool(backlog, cluster).run()
@@ -127,23 +127,34 @@ def _connected(resources: Resources) -> Iterator[tuple[Any, bool]]:
         with patch.dict(os.environ, {} if address else kept_local(Path(home))):
             import ray
 
+            if ray.is_initialized():
+                raise InputError(
+                    "This process is connected to Ray already. Call ray.shutdown() first, and name a cluster"
+                    " of your own with ray_address."
+                )
             try:
                 if address:
                     ray.init(address, logging_level=logging.ERROR)
                 else:
-                    ray.init(
-                        "local",
-                        num_cpus=allocation.cores(),
-                        include_dashboard=False,
-                        logging_level=logging.ERROR,
-                        object_store_memory=10**8,
-                    )
+                    _start_on_loopback(ray)
             except (ConnectionError, ValueError) as error:
                 raise InputError(f"Can't reach Ray at '{address or 'this machine'}': {error}") from error
         try:
             yield ray, not address
         finally:
             ray.shutdown()
+
+
+def _start_on_loopback(ray: Any) -> None:
+    # Ray reads its variable for this once, and a notebook may have imported it before we set that.
+    with patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False):
+        ray.init(
+            "local",
+            num_cpus=allocation.cores(),
+            include_dashboard=False,
+            logging_level=logging.ERROR,
+            object_store_memory=10**8,
+        )
 
 
 def kept_local(home: Path) -> dict[str, str]:

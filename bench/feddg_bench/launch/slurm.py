@@ -6,11 +6,12 @@ import logging
 import math
 import os
 import re
+import shlex
 import shutil
-import subprocess
 import time
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
@@ -25,7 +26,7 @@ from feddg_bench.launch.backlog import AllFailAlike, Backlog
 from feddg_bench.launch.needs import host_memory, run_seconds
 from feddg_bench.launch.slurm_task import Task, read_receipt
 from feddg_bench.store import documents
-from feddg_bench.store.queue import SLURM_JOB_NAME, slurm_endings, slurm_queue
+from feddg_bench.store.queue import SLURM_JOB_NAME, slurm_command, slurm_endings, slurm_queue
 from feddg_bench.store.runs import Ticket
 from feddg_bench.system.files import HEX, refresh, remove
 
@@ -39,7 +40,9 @@ _SECONDS_WHEN_FULL = 60
 
 _QUOTA = re.compile("SubmitJob|temporarily un")  # As in QOSMaxSubmitJobPerUserLimit.
 _PERHAPS_TOO_MANY = re.compile(f"{_QUOTA.pattern}|job submit limit|Invalid job array specification")
-_ALLOCATION_VARIABLE = re.compile("(SLURMD?|SRUN|SUBMITIT)_(?!CONF|CLUSTERS$|JWT$|PREEMPT_SIGNAL$)")
+_ALLOCATION_VARIABLE = re.compile(
+    "(SLURMD?|SRUN|SUBMITIT)_(?!CONF|CLUSTERS$|JWT$|PREEMPT_SIGNAL$)|SBATCH_WAIT$"
+)
 
 Pack = list[Job]
 
@@ -55,24 +58,40 @@ def sbatch_parameters(jobs: Sequence[Job], resources: Resources) -> dict[str, An
     gpus = resources.gpus_per_run or int(jobs[0].device == "cuda")
     if gpus != int(gpus):
         raise InputError("Slurm takes whole GPUs. Give --gpus-per-run a whole number.")
-    extra = {name.lstrip("-").replace("-", "_"): value for name, value in resources.slurm.items()}
+    extra = resources.sbatch_options
+    if "job-name" in extra:
+        raise InputError(f"The job name is always {SLURM_JOB_NAME}: that is how queued runs are found again.")
+    if resources.gpus_per_run and (option := resources.slurm_gpu_option):
+        log.warning(f"--slurm {option} asks for the GPUs, so --gpus-per-run has no effect.")
     memory = resources.memory_gb or 1.5 * max(map(host_memory, jobs)) / 1e9
     parameters = {
         "job_name": SLURM_JOB_NAME,
         "time": resources.minutes,
         "partition": resources.partition,
         "cpus_per_task": resources.threads,
-        "gres": f"gpu:{int(gpus)}" if gpus and not any(name.startswith("gpus") for name in extra) else None,
-        "mem": None if any(name.startswith("mem_per") for name in extra) else f"{math.ceil(memory * 1000)}M",
+        "gres": f"gpu:{int(gpus)}" if gpus and not resources.slurm_gpu_option else None,
+        "mem": None if any(name.startswith("mem-per") for name in extra) else f"{math.ceil(memory * 1000)}M",
         "array_parallelism": resources.jobs,
         "signal_delay_s": min(90, 20 * resources.minutes),
         "stderr_to_stdout": True,
+        # From 22.05 to 23.11, srun doesn't inherit this.
+        "srun_args": [f"--cpus-per-task={extra.get('cpus-per-task', resources.threads)}"],
     }
-    if "job_name" in extra:
-        raise InputError(f"The job name is always {SLURM_JOB_NAME}: that is how queued runs are found again.")
+    further = {name.replace("-", "_"): value or True for name, value in extra.items()}
+    if parameters["gres"] and "gres" in further:  # Of another kind than GPUs.
+        further["gres"] = f"{parameters['gres']},{further['gres']}"
     return {name: value for name, value in parameters.items() if value} | {
-        "additional_parameters": {"requeue": True} | extra
+        "wckey": None,
+        "additional_parameters": {"requeue": True} | further,
     }
+
+
+class _Executor(submitit.SlurmExecutor):
+    def _make_submission_command(self, submission_file_path: Path) -> list[str]:
+        """Repeat the script's options as arguments, because only those beat the variables SBATCH_*."""
+        lines = submission_file_path.read_text().splitlines()
+        options = [word for line in lines if line.startswith("#SBATCH ") for word in shlex.split(line)[1:]]
+        return ["sbatch", *options, str(submission_file_path)]
 
 
 def pack(jobs: Sequence[Job], seconds: Iterable[float], at_once: int | None) -> list[Pack]:
@@ -105,6 +124,7 @@ class Submitter:
         self._backlog, self._at_once = backlog, resources.jobs
         self._logs = backlog.jobs[0].results / "slurm"
         self._parameters = sbatch_parameters(backlog.jobs, resources)
+        self._clusters = resources.sbatch_options.get("clusters") or os.environ.get("SBATCH_CLUSTERS", "")
         self._queued: dict[str, _Queued] = {}
         self._seconds: dict[tuple[str, str], float] = {}
         self._array_size = _MOST_TASKS
@@ -124,16 +144,16 @@ class Submitter:
                     self._poll()
             except AllFailAlike:
                 if ours := [task for task, queued in self._queued.items() if queued.ours]:
-                    subprocess.run(["scancel", *ours], capture_output=True, check=False)
+                    slurm_command("scancel", self._clusters, *ours)
                 raise
             time.sleep(pause if self._backlog else 0)
             pause = min(1.1 * pause, _LONGEST_PAUSE)
 
     def _poll(self) -> None:
         try:
-            queue = slurm_queue()
+            queue = slurm_queue(self._clusters)
             ended = [task for task in self._queued if task not in queue]
-            endings = slurm_endings() if ended else {}
+            endings = slurm_endings(self._clusters) if ended else {}
         except RunError as error:
             log.warning(f"{error} Trying again shortly.")
             return
@@ -149,8 +169,10 @@ class Submitter:
         """Wait for the jobs that another command has queued, in place of queueing them again."""
         for job in [*self._backlog.retries.values(), *self._backlog.fresh.values()]:
             refresh(job.folder.path)
-            if (task := job.folder.slurm_job()) and task in queue:
-                self._queued.setdefault(task, _Queued([], ours=False)).jobs.append(self._backlog.start(job))
+            ticket = job.folder.ticket()
+            if ticket and ticket.job in queue and ticket.clusters == self._clusters:
+                queued = self._queued.setdefault(ticket.job, _Queued([], ours=False))
+                queued.jobs.append(self._backlog.start(job))
 
     def _settle(self, task: str, queued: _Queued, ending: str) -> None:
         """Give the backlog the outcome of each job of a task that has ended, or the job itself if untried."""
@@ -234,10 +256,10 @@ class Submitter:
         extra = dict(self._parameters["additional_parameters"])
         if avoided:
             extra["exclude"] = ",".join(filter(None, [extra.get("exclude"), *sorted(avoided)]))
-        executor = submitit.SlurmExecutor(self._logs, max_num_timeout=_TIMEOUTS)
+        executor = _Executor(self._logs, max_num_timeout=_TIMEOUTS)
         executor.update_parameters(**self._parameters | {"additional_parameters": extra})
         texts = [[job.model_dump_json() for job in jobs] for jobs in packs]
-        # Jobs would inherit these, and their srun would obey the allocation that this command runs in.
+        # With these, sbatch would block, or a job's srun would obey the allocation that this command runs in.
         outside = {name: value for name, value in os.environ.items() if not _ALLOCATION_VARIABLE.match(name)}
         try:
             with patch.dict(os.environ, outside, clear=True), contextlib.redirect_stderr(io.StringIO()):
@@ -249,7 +271,7 @@ class Submitter:
         for jobs, handle in zip(packs, handles, strict=True):
             self._queued[handle.job_id] = _Queued([self._backlog.start(job) for job in jobs], ours=True)
             for job in jobs:
-                documents.write(job.folder.ticket_file, Ticket(job=handle.job_id))
+                documents.write(job.folder.ticket_file, Ticket(job=handle.job_id, clusters=self._clusters))
         self._backlog.announce_set_aside(avoided & self._backlog.broken_places())
         log.info(
             f"Submitted {sum(map(len, packs))} training(s) in {len(packs)} task(s) as Slurm job"

@@ -1,9 +1,14 @@
 """Backbones, and where their starting weights come from."""
 
+import contextlib
 import errno
 import logging
+from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
+from unittest.mock import patch
 
 import safetensors.torch
 import torch
@@ -17,7 +22,7 @@ from feddg_bench.config.values import content_name
 from feddg_bench.data.cache import read_note, write_note
 from feddg_bench.errors import InputError, unknown
 from feddg_bench.hooks.parts import Backbone
-from feddg_bench.hooks.tensors import to_bytes
+from feddg_bench.hooks.tensors import Tensors, to_bytes
 from feddg_bench.models.clip import about_clip, clip_folder, clip_name, image_tower, packed_clip
 from feddg_bench.models.own import build_own
 from feddg_bench.models.timm_sources import registered_name, require_trained_activation
@@ -74,7 +79,7 @@ def full_name(settings: Settings) -> str:
     return name
 
 
-def _create(settings: Settings, pretrained: bool = False) -> Any:
+def _create(settings: Settings, pretrained: bool = False, **options: Any) -> Any:
     if settings.backbone == SMALL_CNN:
         return SmallCNN()
     if own := own_backbone(settings.backbone):
@@ -83,7 +88,19 @@ def _create(settings: Settings, pretrained: bool = False) -> Any:
 
     config = timm.get_pretrained_cfg(settings.backbone)
     size: dict[str, Any] = {"img_size": settings.image_size} if config and config.fixed_input_size else {}
-    return timm.create_model(settings.backbone, pretrained=pretrained, num_classes=0, **size)
+    return timm.create_model(settings.backbone, pretrained=pretrained, num_classes=0, **size, **options)
+
+
+def _as_timm_loads(settings: Settings, state: Tensors) -> Tensors:
+    """Pass a state through timm's loader, which renames tensors and resamples them for the image size."""
+    if settings.backbone == SMALL_CNN or own_backbone(settings.backbone):
+        return state
+    # timm passes over missing tensors in silence, so we take what it would load, and check that ourselves.
+    with patch.object(nn.Module, "load_state_dict") as load:
+        load.return_value = SimpleNamespace(missing_keys=[], unexpected_keys=[])
+        with contextlib.suppress(Exception):  # Its filters fail in many ways on another network's state.
+            _create(settings, pretrained=True, pretrained_cfg_overlay={"state_dict": dict(state)})
+    return load.call_args.args[0] if load.called else state
 
 
 def normalization(settings: Settings, weights: Path | None) -> dict[str, tuple[float, ...]]:
@@ -105,7 +122,7 @@ def fetch_weights(settings: Settings, cache: Path) -> Path | None:
     if not settings.weights and (not settings.pretrained or own_backbone(settings.backbone)):
         return None
     if folder := clip_folder(settings):
-        key = [content_name(folder)]
+        key = [content_name(folder), *([file_digest(settings.weights)] if settings.weights else [])]
     else:
         key = [settings.backbone, file_digest(settings.weights) if settings.weights else "pretrained"]
     if code := backbone_code(settings.backbone):
@@ -127,9 +144,9 @@ def fetch_weights(settings: Settings, cache: Path) -> Path | None:
 
 
 def _starting_weights(settings: Settings) -> bytes:
-    if settings.weights:
+    if settings.weights and not settings.has_clip:
         backbone = _create(settings)
-        load_backbone(backbone, settings.backbone, settings.weights)
+        load_backbone(backbone, settings.backbone, settings.weights, partial(_as_timm_loads, settings))
         return to_bytes(backbone.state_dict())
     if not (folder := clip_folder(settings)):
         return _download(settings)
@@ -146,6 +163,13 @@ def _cause(error: Exception) -> str:
     return f"{type(error).__name__}: {first_line}"
 
 
+def _chain(error: BaseException | None) -> Iterator[BaseException]:
+    """Yield an error, and those that it was raised for."""
+    while error:
+        yield error
+        error = error.__cause__ or error.__context__
+
+
 def _download(settings: Settings) -> bytes:
     from huggingface_hub import constants
     from huggingface_hub.errors import GatedRepoError
@@ -158,19 +182,23 @@ def _download(settings: Settings) -> bytes:
         return to_bytes(_create(settings, pretrained=True).state_dict())
     except InputError:
         raise
-    except GatedRepoError as error:
-        raise InputError(
-            f"The weights of {settings.backbone} are gated. Accept their terms on the model's page at Hugging"
-            " Face, and set HF_TOKEN to an access token of that account. Or give a local copy with"
-            f" {local}."
-        ) from error
     except Exception as error:
-        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
-            raise OSError(error.errno, error.strerror, error.filename or constants.HF_HUB_CACHE) from error
+        for cause in _chain(error):  # open_clip wraps the Hub's errors in its own.
+            if isinstance(cause, GatedRepoError):
+                raise InputError(
+                    f"The weights of {settings.backbone} are gated. Accept their terms on the model's page at"
+                    " Hugging Face, and set HF_TOKEN to an access token of that account. Or give a local"
+                    f" copy with {local}."
+                ) from error
+            if isinstance(cause, OSError) and cause.errno in (errno.ENOSPC, errno.EDQUOT):
+                raise OSError(
+                    cause.errno, cause.strerror, cause.filename or constants.HF_HUB_CACHE
+                ) from error
         raise InputError(
             f"The weights of {settings.backbone} could not be fetched ({_cause(error)}). Nothing is used in"
-            f" their place. Give a local copy with {local}. Results with another --set backbone=NAME are not"
-            " comparable."
+            " their place. Run this command with --dry-run on a machine that has a network, and copy its"
+            f" cache's folder `backbones` here. Or give a local copy with {local}. Results with another --set"
+            " backbone=NAME are not comparable."
         ) from error
 
 
@@ -193,7 +221,13 @@ def build_backbone(settings: Settings, weights: Path | None) -> tuple[Any, int]:
             _load_cached(backbone, weights)
         with torch.no_grad():
             blank = torch.zeros(1, 3, settings.image_size, settings.image_size)
-            width = backbone.eval().forward_head(backbone.forward_features(blank)).shape[1]
+            feature_map = backbone.eval().forward_features(blank)
+            if not isinstance(feature_map, Tensor):
+                raise InputError(
+                    f"{settings.backbone} ends in several feature maps, and methods need one. Choose another"
+                    " backbone, or wrap it in a `Backbone` of your own that pools them."
+                )
+            width = backbone.forward_head(feature_map).shape[1]
     except (RuntimeError, AssertionError) as error:
         raise InputError(
             f"{settings.backbone} can't take image_size={settings.image_size}: {error}"

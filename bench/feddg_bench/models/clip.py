@@ -1,6 +1,7 @@
 """CLIP's weights: from open_clip into one cached file, and from that file into either tower alone."""
 
 import json
+import logging
 from functools import lru_cache
 from importlib.util import find_spec
 from pathlib import Path
@@ -15,6 +16,8 @@ from feddg_bench.config.values import CLIP_CONFIG
 from feddg_bench.errors import InputError, missing
 from feddg_bench.hooks.tensors import Tensors, digest, prefixed, to_bytes
 from feddg_bench.store.documents import Frozen
+
+log = logging.getLogger(__name__)
 
 _IMAGE, _TEXT, _ABOUT = "clip-image", "clip-text", "clip"
 _PLAIN_TEXT_TOWER = {"context_length", "vocab_size", "width", "heads", "layers", "mlp_ratio", "proj_bias"}
@@ -90,8 +93,23 @@ def packed_clip(settings: Settings) -> bytes:
     source = f"local-dir:{folder}" if folder else f"hf-hub:{settings.backbone.removeprefix(CLIP)}"
     config = open_clip.get_model_config(source)
     _require_plain(config)
+    if (own_size := config["vision_cfg"].get("image_size", 224)) not in (
+        side := settings.image_size,
+        [side] * 2,
+    ):
+        log.warning(
+            f"{settings.backbone} is for {own_size} pixels, and its positions are resampled for {side}."
+        )
+        config["vision_cfg"]["image_size"] = side
     # Without require_pretrained, open_clip goes on with random weights when it finds none.
-    model = open_clip.create_model(source, require_pretrained=True)
+    model = open_clip.create_model(
+        source,
+        force_image_size=side,
+        load_weights=not settings.weights,
+        require_pretrained=not settings.weights,
+    )
+    if settings.weights:
+        _load_checkpoint(model, settings.weights)
     inputs = model.visual.preprocess_cfg
     (height, width), resizing = inputs["size"], (inputs["interpolation"], inputs["resize_mode"])
     if height != width or resizing != ("bicubic", "shortest"):
@@ -110,6 +128,16 @@ def packed_clip(settings: Settings) -> bytes:
     )
     tensors = prefixed(_IMAGE, tower.state_dict()) | prefixed(_TEXT, text)
     return to_bytes(tensors, {_ABOUT: about.model_dump_json()})
+
+
+def _load_checkpoint(model: nn.Module, file: Path) -> None:
+    import open_clip
+
+    try:
+        open_clip.load_checkpoint(model, str(file))
+    except Exception as error:
+        cause = " ".join(str(error).split())[:300]
+        raise InputError(f"open_clip can't load '{file}' into this model: {cause}") from error
 
 
 def _require_plain(config: dict[str, Any]) -> None:

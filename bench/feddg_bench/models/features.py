@@ -2,16 +2,19 @@
 
 It is a folder of small chunks, each named after its images and closed by a checksum. Any number of
 processes can fill it together, a kill loses only the unfinished chunks, and a damaged one is computed again.
+The chunks are then joined into one file, which all workers of a machine map.
 """
 
 import copy
 import logging
 import time
+import warnings
 import zlib
+from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
-from functools import cached_property, partial
+from functools import cached_property, lru_cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -23,8 +26,9 @@ from torch import Tensor
 from feddg_bench.config.plugins import backbone_code
 from feddg_bench.config.settings import Settings
 from feddg_bench.data.augment import fixed_views
+from feddg_bench.data.cache import require_space, stamp
 from feddg_bench.data.cached import DataFiles, FeatureFiles
-from feddg_bench.data.table import ImageTable, upload
+from feddg_bench.data.table import ImageTable, fits_on, upload
 from feddg_bench.errors import RunError
 from feddg_bench.hooks.cached import CachedImages
 from feddg_bench.hooks.network import Normalize
@@ -32,6 +36,7 @@ from feddg_bench.hooks.tensors import digest, image_layout
 from feddg_bench.models.backbones import normalization
 from feddg_bench.models.build import frozen_backbone
 from feddg_bench.models.replica import to_device
+from feddg_bench.models.runner import fast_attention
 from feddg_bench.system import streams
 from feddg_bench.system.files import json_digest, refresh, write_atomically
 
@@ -43,11 +48,12 @@ _SECONDS_BETWEEN_REPORTS = 15
 
 
 class FeatureTable(ImageTable):
-    """An image table that hands out features in place of pixels."""
+    """An image table that hands out features in place of pixels. `rows` has each image's row of those."""
 
-    def __init__(self, files: DataFiles, features: Tensor) -> None:
+    def __init__(self, files: DataFiles, features: Tensor, rows: Tensor, device: torch.device) -> None:
         super().__init__(files, torch.device("cpu"))
-        self._features, self.device = features, features.device
+        self._features = features.to(device) if fits_on(device, features.nbytes) else features
+        self._rows, self.device = rows, device
 
     @property
     def scan_size(self) -> int:
@@ -55,12 +61,18 @@ class FeatureTable(ImageTable):
 
     def load(self, batches: Iterable[Tensor]) -> Iterator[Any]:
         plain = self._features[0]
-        return (CachedImages(plain.index_select(0, upload(each, self.device)), self.side) for each in batches)
+        return (
+            self._images(plain.index_select(0, upload(self._rows[each], plain.device))) for each in batches
+        )
 
     def views(self, indices: Tensor, views: Tensor) -> Any:
         """Give each image in the fixed view of that number."""
+        places = upload(torch.stack([views, self._rows[indices]]), self._features.device)
+        return self._images(self._features[tuple(places)])
+
+    def _images(self, features: Tensor) -> CachedImages:
         return CachedImages(
-            self._features[tuple(upload(torch.stack([views, indices]), self.device))], self.side
+            features if features.device == self.device else upload(features, self.device), self.side
         )
 
 
@@ -68,7 +80,8 @@ def made_up_features(files: DataFiles, width: int, views: int, device: torch.dev
     images = len(ImageTable(files, torch.device("cpu")).labels)
     # Overlapping windows of one row of noise, so that a large data set costs no memory.
     noise = torch.randn(images + width, generator=streams.generator("made-up features")).to(device)
-    return FeatureTable(files, noise.as_strided((1 + views, images, width), (0, 1, 1)))
+    windows = noise.as_strided((1 + views, images, width), (0, 1, 1))
+    return FeatureTable(files, windows, torch.arange(images), device)
 
 
 class _Chunk(NamedTuple):
@@ -100,29 +113,38 @@ class FeatureCache:
         self._files, self._data, self._settings, self._weights = files, data, settings, weights
         self._bf16, self._device = precision == "bf16", device
         self._images = ImageTable(data, torch.device("cpu"))
-        self._chunks = list(self._list_chunks())
+        self._chunks = sorted(self._list_chunks(), key=lambda chunk: chunk.view)
+        self._shape = 1 + settings.views, len(self._images.labels), files.width
+        self._joined = self.folder / f"{json_digest([chunk.file.name for chunk in self._chunks])[:24]}.joined"
 
     def open(self) -> FeatureTable:
-        """Read the features, after computing any that are absent or damaged."""
-        features = torch.empty(1 + self._settings.views, len(self._images.labels), self._files.width)
-        unread = self._chunks
-        while unread:
-            lacking = []
-            for chunk in unread:
-                if (values := self._read(chunk)) is None:
-                    lacking.append(chunk)
-                else:
-                    features[chunk.view, chunk.indices] = values
-            self._compute_all(lacking, workers=1)
-            unread = lacking
-        return FeatureTable(self._data, features.to(self._device))
+        """Map the features, after computing any that are absent or damaged."""
+        self.fill(workers=1)
+        # Read-only: a copy-on-write mapping counts against memory, so a large one would be refused.
+        with warnings.catch_warnings(action="ignore"):
+            features = torch.from_numpy(np.memmap(self._joined, np.float32, "r", shape=self._shape))
+        order = torch.cat([chunk.indices for chunk in self._chunks if not chunk.view])
+        return FeatureTable(self._data, features, order.argsort(), self._device)
 
     def fill(self, workers: int) -> None:
         """Compute what is absent or damaged. A chunk has one thread, so `workers` changes no feature."""
+        if _is_sound(self._joined):
+            return
+        self.folder.mkdir(parents=True, exist_ok=True)
+        require_space(self.folder, self.bytes_left(), "cache the features")
         self._compute_all(self._lacking(), workers)
+        with FileLock(self._joined.with_suffix(".lock")):
+            refresh(self.folder)
+            if not _is_sound(self._joined):
+                write_atomically(self._joined, _sealed(self._joined, map(self._content, self._chunks)))
 
     def images_left(self) -> int:
-        return sum(len(chunk.indices) for chunk in self._lacking())
+        return 0 if _is_sound(self._joined) else sum(len(chunk.indices) for chunk in self._lacking())
+
+    def bytes_left(self) -> int:
+        """The disk that the chunks which are still to come will take, with the joined file."""
+        views, images, width = self._shape
+        return 4 * width * (self.images_left() + views * images)
 
     def seconds_per_image(self) -> float:
         """Time the backbone on a few images."""
@@ -133,7 +155,7 @@ class FeatureCache:
         return (time.perf_counter() - started) / len(sample)
 
     def _lacking(self) -> list[_Chunk]:
-        return [chunk for chunk in self._chunks if self._read(chunk) is None]
+        return [chunk for chunk in self._chunks if _read(chunk.file) is None]
 
     def _list_chunks(self) -> Iterator[_Chunk]:
         """Cut each domain by its images' digests, so that no label and no other domain shapes a chunk."""
@@ -146,14 +168,10 @@ class FeatureCache:
                     name = json_digest([images, view, settings.augmentation if view else None])[:24]
                     yield _Chunk(view, indices, self.folder / f"{name}.f32")
 
-    def _read(self, chunk: _Chunk) -> Tensor | None:
-        try:
-            content = chunk.file.read_bytes()
-        except FileNotFoundError:
-            return None
-        if content[-4:] != _checksum(chunk, content[:-4]):
-            return None
-        return torch.frombuffer(bytearray(content[:-4]), dtype=torch.float32).view(len(chunk.indices), -1)
+    def _content(self, chunk: _Chunk) -> bytes:
+        while (content := _read(chunk.file)) is None:
+            self._compute(chunk, wait=True)
+        return content
 
     def _compute_all(self, chunks: Sequence[_Chunk], workers: int) -> None:
         if not chunks:
@@ -162,7 +180,6 @@ class FeatureCache:
             log.warning(f"{damaged} file(s) of features in '{self.folder}' are damaged, and are made again.")
         total, done = sum(len(chunk.indices) for chunk in chunks), 0
         log.info(f"Computing the features of {total:,} images with {self._settings.backbone}, once.")
-        self.folder.mkdir(parents=True, exist_ok=True)
         _ = self._backbone  # Before the threads start, so that they share one.
         started = reported = time.monotonic()
         pool = ThreadPoolExecutor(workers)
@@ -188,9 +205,9 @@ class FeatureCache:
         try:
             with FileLock(chunk.file.with_suffix(".lock")).acquire(blocking=wait):
                 refresh(self.folder)
-                if self._read(chunk) is None:
+                if _read(chunk.file) is None:
                     content = self._features_of(chunk.indices, chunk.view).numpy().tobytes()
-                    write_atomically(chunk.file, content + _checksum(chunk, content))
+                    write_atomically(chunk.file, _sealed(chunk.file, [content]))
         except Timeout:
             return False
         return True
@@ -204,7 +221,7 @@ class FeatureCache:
                 self._images, images, indices, [view] * len(indices), self._settings.augmentation
             )
         inputs = normalize(images.to(self._device)).contiguous(memory_format=image_layout(self._device))
-        with torch.autocast(self._device.type, torch.bfloat16, enabled=self._bf16):
+        with torch.autocast(self._device.type, torch.bfloat16, enabled=self._bf16), fast_attention():
             feature_map = backbone.forward_features(inputs)
         return backbone.forward_head(feature_map.float()).cpu()
 
@@ -224,6 +241,32 @@ def backbone_digest(backbone: torch.nn.Module) -> str:
     return digest(backbone.state_dict(prefix="backbone."))
 
 
-def _checksum(chunk: _Chunk, content: bytes) -> bytes:
-    """The CRC-32 of the content and the file's name, so that one chunk can't pass for another."""
-    return zlib.crc32(content, zlib.crc32(f"{chunk.file.parent.name}/{chunk.file.name}".encode())).to_bytes(4)
+def _sealed(file: Path, pieces: Iterable[bytes]) -> Iterator[bytes]:
+    """Yield the pieces, and the CRC-32 of them and the file's name, so that no file can pass for another."""
+    checksum = zlib.crc32(f"{file.parent.name}/{file.name}".encode())
+    for piece in pieces:
+        checksum = zlib.crc32(piece, checksum)
+        yield piece
+    yield checksum.to_bytes(4)
+
+
+def _read(file: Path) -> bytes | None:
+    """Return a chunk's features, unless it is absent or damaged."""
+    try:
+        stored = file.read_bytes()
+    except FileNotFoundError:
+        return None
+    content, checksum = _sealed(file, [stored[:-4]])
+    return content if checksum == stored[-4:] else None
+
+
+def _is_sound(joined: Path) -> bool:
+    return joined.exists() and _has_its_checksum(joined, *stamp(str(joined)))
+
+
+@lru_cache  # By the file's times too, so that a worker reads it through only once while it is unchanged.
+def _has_its_checksum(file: Path, size: int, *times: int) -> bool:
+    with file.open("rb") as opened:
+        pieces = iter(lambda: opened.read(max(0, min(2**20, size - 4 - opened.tell()))), b"")
+        (checksum,) = deque(_sealed(file, pieces), maxlen=1)
+        return opened.read() == checksum

@@ -1,5 +1,6 @@
 """Classifying by text: CLIP's text encoder, and the head that compares images with the classes' prompts."""
 
+import logging
 from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
@@ -13,6 +14,8 @@ from feddg_bench.data.cache import read_note, write_note
 from feddg_bench.errors import InputError
 from feddg_bench.models.clip import about_clip, is_exported, text_tower
 from feddg_bench.system.files import json_digest
+
+log = logging.getLogger(__name__)
 
 _CPU = torch.device("cpu")
 _START_AND_END_TOKENS = 2
@@ -72,19 +75,12 @@ class ClipText:
         return last[1].clone()
 
     def check(self, texts: Sequence[str]) -> None:
-        """Refuse the classes' prompts if one is too long, or if CLIP can't tell two of them apart."""
-        seen: dict[tuple[int, ...], int] = {}
-        for index, text in enumerate(texts):
-            tokens = tuple(_tokenizer().encode(text))
-            if len(tokens) > self._most_tokens:
+        """Refuse the classes' prompts if one is too long."""
+        for text in texts:
+            if (tokens := len(_tokenizer().encode(text))) > self._most_tokens:
                 raise InputError(
-                    f"The prompt '{text}' has {len(tokens)} tokens, and CLIP reads at most"
-                    f" {self._most_tokens}. Shorten it."
-                )
-            if (first := seen.setdefault(tokens, index)) != index:
-                raise InputError(
-                    f"Two classes have the same tokens, as '{texts[first]}' and '{text}'. Give one of them"
-                    " other words with --class-names."
+                    f"The prompt '{text}' has {tokens} tokens, and CLIP reads at most {self._most_tokens}."
+                    " Shorten it."
                 )
 
     def _tower(self, device: torch.device) -> Any:
@@ -99,6 +95,17 @@ def _run(tower: Any, tokens: Tensor, ends: Sequence[int]) -> Tensor:
     at_ends = tower.ln_final(torch.stack([own[end] for own, end in zip(states, ends, strict=True)]))
     projection = tower.text_projection
     return F.normalize(projection(at_ends) if isinstance(projection, nn.Linear) else at_ends @ projection)
+
+
+def warn_of_namesakes(classes: Sequence[str], words: Sequence[str]) -> None:
+    """Name the classes that CLIP can't tell apart. ImageNet's usual names have some."""
+    first_with: dict[tuple[int, ...], str] = {}
+    for name, own in zip(classes, words, strict=True):
+        if (first := first_with.setdefault(tuple(_tokenizer().encode(own)), name)) != name:
+            log.warning(
+                f"The classes {first} and {name} both read as '{own}', so a text head can't tell them apart."
+                " --class-names can give one of them other words."
+            )
 
 
 def prompts(prompt: str, classes: Sequence[str]) -> list[str]:

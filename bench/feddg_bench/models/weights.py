@@ -4,7 +4,7 @@ import contextlib
 import logging
 import re
 from collections import Counter, OrderedDict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -32,15 +32,22 @@ _HOW_TO_SAVE = "Save the backbone alone, with torch.save(backbone.state_dict(), 
 
 def read_weights(path: Path) -> Tensors:
     """Read a user's safetensors or PyTorch state dict, without running code from it."""
-    content = _load(path)
+    return _usual_state(_load(path), path)
+
+
+def _usual_state(content: object, path: Path) -> Tensors:
     if isinstance(content, dict):
         content = next((content[key] for key in _USUAL_KEYS if isinstance(content.get(key), dict)), content)
     return {name.removeprefix("module."): tensor for name, tensor in _all_tensors(content, path).items()}
 
 
-def load_backbone(backbone: nn.Module, title: str, path: Path) -> None:
-    """Load a backbone from a checkpoint, wherever in it the tensors with its names and shapes are."""
-    tensors, own = _all_tensors(_load(path), path), backbone.state_dict()
+def load_backbone(backbone: nn.Module, title: str, path: Path, convert: Callable[[Tensors], Tensors]) -> None:
+    """Load a backbone from a checkpoint, wherever in it the tensors with its names are.
+
+    `convert` is its library's way to adapt a state that doesn't fit as it is.
+    """
+    content = _load(path)
+    tensors, own = _all_tensors(content, path), backbone.state_dict()
     # Files from before PyTorch 0.4.1 have no BatchNorm counters.
     needed = [name for name in own if not name.endswith("num_batches_tracked")]
     endings = tuple(needed)
@@ -52,13 +59,19 @@ def load_backbone(backbone: nn.Module, title: str, path: Path) -> None:
         for end in needed
         if name.endswith(end)
     )
-    found = {
-        prefix: _under(prefix, tensors, backbone) for prefix, count in matches.items() if count == len(needed)
-    }
-    fitting = {prefix: state for prefix, state in found.items() if not _misfits(state, needed, backbone)}
+    found = {prefix: _under(prefix, tensors) for prefix, count in matches.items() if count == len(needed)}
+
+    def fitted(state: Tensors) -> Tensors | None:
+        if _misfits(_headless(state, backbone), needed, backbone):
+            state = convert(state)
+        state = _headless(state, backbone)
+        return None if _misfits(state, needed, backbone) else state
+
+    candidates = found or {"": _usual_state(content, path)}  # Its library may know the file's own names.
+    fitting = {prefix: state for prefix, given in candidates.items() if (state := fitted(given))}
     if not fitting:
         prefix = matches.most_common(1)[0][0] if matches else ""
-        misfits = _misfits(_under(prefix, tensors, backbone), needed, backbone)
+        misfits = _misfits(_headless(_under(prefix, tensors), backbone), needed, backbone)
         raise InputError(
             f"'{path}' doesn't hold weights of {title}. It holds {_outline(tensors)}."
             f" {f'Under {prefix!r}, these' if prefix else 'These'} don't fit: {first_few(misfits, 4, '; ')}."
@@ -153,17 +166,15 @@ def _all_tensors(content: object, path: Path) -> Tensors:
     raise InputError(f"'{path}' holds {held}, but no tensors that can be read safely. {_HOW_TO_SAVE}")
 
 
-def _under(prefix: str, tensors: Tensors, backbone: nn.Module) -> Tensors:
-    """Return the tensors under a prefix and without it, apart from the backbone's old classifier."""
+def _under(prefix: str, tensors: Tensors) -> Tensors:
+    return {name.removeprefix(prefix): tensor for name, tensor in tensors.items() if name.startswith(prefix)}
+
+
+def _headless(state: Tensors, backbone: nn.Module) -> Tensors:
+    """Leave out the backbone's old classifier."""
     classifier = getattr(backbone, "pretrained_cfg", {}).get("classifier") or ()
-    if isinstance(classifier, str):
-        classifier = [classifier]
-    heads = tuple(f"{prefix}{name}." for name in classifier)
-    return {
-        name.removeprefix(prefix): tensor
-        for name, tensor in tensors.items()
-        if name.startswith(prefix) and not name.startswith(heads)
-    }
+    heads = tuple(f"{name}." for name in ([classifier] if isinstance(classifier, str) else classifier))
+    return {name: tensor for name, tensor in state.items() if not name.startswith(heads)}
 
 
 def _misfits(state: Tensors, needed: Sequence[str], backbone: nn.Module) -> list[str]:

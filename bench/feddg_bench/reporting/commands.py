@@ -85,7 +85,9 @@ def suite_command(
         results=_stored(table, first)[0].stored.store,
     )
     if other_dataset:
-        study = study.replace(datasets=[other_dataset], targets=[], classes=[], class_names=None, data=None)
+        study = study.replace(
+            datasets=[other_dataset], targets=[], classes=[], columns={}, class_names=None, data=None
+        )
     return Remedies([study.command()], [])
 
 

@@ -1,6 +1,5 @@
 """The part of a checkpoint that is not tensors: its index, and the history of the rounds played."""
 
-import os
 import zlib
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,6 +10,7 @@ from pydantic import BaseModel
 from feddg_bench.store import documents
 from feddg_bench.store.documents import Damaged
 from feddg_bench.store.records import Round
+from feddg_bench.system.files import sync
 
 INDEX = "state.json"
 HISTORY = "history.jsonl"
@@ -48,7 +48,7 @@ class Journal(BaseModel):
                 file.truncate(length)
                 file.write(lines)
                 file.flush()
-                os.fsync(file.fileno())
+                sync(file.fileno())
         except OSError as error:
             raise OSError(error.errno, error.strerror, str(folder / HISTORY)) from error
         self.history = (length + len(lines), zlib.crc32(lines, checksum))

@@ -95,7 +95,8 @@ def _spare_in_auxiliary(network: Path, whole: bool) -> list[Spare]:
 
 def _slurm_logs(logs: Path, runs: Iterable[RunFolder]) -> list[Spare]:
     """List what submitit and our tasks wrote for the Slurm jobs that our tickets and receipts name."""
-    tasks = [*filter(None, (run.slurm_job() for run in runs)), *(f.name for f in logs.glob("*_receipt.json"))]
+    tasks = [ticket.job for run in runs if (ticket := run.ticket())]
+    tasks += [file.name for file in logs.glob("*_receipt.json")]
     ours = {task.partition("_")[0] for task in tasks}
     matches = {file: _SLURM_FILE.fullmatch(file.name) for file in logs.glob("*")}
     found = _spares("Slurm log", (file for file, match in matches.items() if match and match[1] in ours))

@@ -1,6 +1,7 @@
 """Whether anything is still going to run a training that was asked for."""
 
 import contextlib
+import os
 import shutil
 import subprocess
 import uuid
@@ -42,21 +43,29 @@ def _command_file(results: Path, command: str) -> Path:
     return results / "commands" / f"{Path(command).name}.lock"
 
 
-def slurm_queue() -> dict[str, str]:
+def slurm_queue(clusters: str = "") -> dict[str, str]:
     """List our jobs that are waiting or running, each with its state and Slurm's reason for it."""
-    return {job: state.removesuffix(" None") for job, state in _squeue("%T %r").items()}
+    return {job: state.removesuffix(" None") for job, state in _squeue(clusters, "%T %r").items()}
 
 
-def slurm_endings() -> dict[str, str]:
+def slurm_endings(clusters: str) -> dict[str, str]:
     """List our jobs with their states and nodes, also those that ended in the last few minutes."""
-    return _squeue("%T %N", "--states=all")
+    return _squeue(clusters, "%T %N", "--states=all")
 
 
-def _squeue(fields: str, *options: str) -> dict[str, str]:
+def slurm_command(program: str, clusters: str, *arguments: str) -> subprocess.CompletedProcess[str]:
+    """Run squeue or scancel, without the user's variables for it, which would filter our jobs out."""
+    unfiltered = {name: value for name, value in os.environ.items() if not name.startswith(program.upper())}
+    command = [program, *([f"--clusters={clusters}"] if clusters else []), *arguments]
+    return subprocess.run(command, env=unfiltered, capture_output=True, text=True, check=False)
+
+
+def _squeue(clusters: str, fields: str, *options: str) -> dict[str, str]:
     if not shutil.which("squeue"):
         return {}
-    command = ["squeue", "--noheader", "--array", "--all", f"--name={SLURM_JOB_NAME}", *options]
-    answer = subprocess.run([*command, f"--format=%i {fields}"], capture_output=True, text=True, check=False)
+    usual = "--noheader", "--array", "--all", f"--name={SLURM_JOB_NAME}", f"--format=%i {fields}"
+    answer = slurm_command("squeue", clusters, *usual, *options)
     if answer.returncode:
         raise RunError(f"squeue failed: {answer.stderr.strip()}")
-    return dict(line.split(" ", 1) for line in answer.stdout.splitlines())
+    # With --clusters, each cluster's jobs have a heading.
+    return dict(line.split(" ", 1) for line in answer.stdout.splitlines() if line[:1].isdigit())

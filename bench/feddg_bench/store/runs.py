@@ -4,6 +4,7 @@ import contextlib
 import re
 from collections.abc import Sequence
 from pathlib import Path
+from typing import ClassVar
 
 from filelock import FileLock
 from pydantic import BaseModel
@@ -31,7 +32,11 @@ class Failure(BaseModel):
 class Ticket(BaseModel):
     """The Slurm job that a run was submitted as."""
 
+    FORMAT: ClassVar[int] = 2
+
     job: str
+    clusters: str = ""
+    """As after sbatch's `--clusters`."""
 
 
 class RunFolder:
@@ -119,9 +124,8 @@ class RunFolder:
         failure = documents.read_or_none(self.failure_file, Failure)
         return bool(failure and failure.diverged)
 
-    def slurm_job(self) -> str | None:
-        ticket = documents.read_or_none(self.ticket_file, Ticket)
-        return ticket.job if ticket else None
+    def ticket(self) -> Ticket | None:
+        return documents.read_or_none(self.ticket_file, Ticket)
 
     def claim(self) -> Claim | None:
         return documents.read_or_none(self.claim_file, Claim)

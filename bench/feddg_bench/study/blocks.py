@@ -137,7 +137,7 @@ def blocks_of(study: Study, device: str) -> list[Block]:
     study = study.replace(vary=member_settings(flatten(study.vary), registry.all_fields))
     given, names = study.settings_with_roles(), _own_names(study)
     for dataset, point in itertools.product(study.datasets, _grid(study)):
-        preset, why = choose_preset(study.preset, dataset, device)
+        preset, why = choose_preset(study, dataset, device)
         users = load_layers(preset, study.config, given | point)
         by_settings = defaultdict(list)
         for row in rows:
@@ -206,7 +206,10 @@ def _own_names(study: Study) -> dict[str, str]:
         return {}
     has_split = any(each.get("fixed_split") for each in [study.settings_with_roles(), study.rows[0].settings])
     cache = cache_folder(study.cache)
-    names = {each: list_images(each, study.data, cache, has_split).name for each in study.datasets}
+    names = {
+        each: list_images(each, study.data, cache, has_split, columns=study.columns).name
+        for each in study.datasets
+    }
     folders = [Path.cwd(), Path(study.suite or "").parent, data_folder(study.data)]
     valid = [
         "digits",

@@ -95,8 +95,12 @@ def cache_workers(device: torch.device, resources: Resources) -> int:
 
 
 def fill_caches(jobs: Sequence[Job], resources: Resources) -> None:
-    """Compute the features on this machine. A cluster's workers do that together instead, as they start."""
+    """Compute the features in this process, unless the workers do so together as they start.
+
+    They do on a cluster, and on a GPU, which this process would keep a hold on.
+    """
     for job in distinct_caches(jobs) if resources.launcher == "local" else []:
-        device = choose_device(job.device)
-        with configured(device, threads=1):
-            feature_cache(job, device).fill(cache_workers(device, resources))
+        if not job.device.startswith("cuda"):
+            device = choose_device(job.device)
+            with configured(device, threads=1):
+                feature_cache(job, device).fill(cache_workers(device, resources))

@@ -23,6 +23,7 @@ from feddg_bench.data.table import ImageTable
 from feddg_bench.errors import InputError
 from feddg_bench.models.backbones import fetch_weights
 from feddg_bench.models.clip import about_clip, clip_folder
+from feddg_bench.models.text import warn_of_namesakes
 from feddg_bench.store.identity import DataSpec
 from feddg_bench.study.caching import feature_files
 from feddg_bench.study.fitting import fit_clients, fit_copies
@@ -67,6 +68,8 @@ class ListedData:
         settings, named_files = _by_content(self.settings, weights)
         dataset = prepare_for_training(self.listing, self.targets, settings, cache, study.skip_unreadable)
         data = _with_class_words(dataset.spec, settings, study.class_names)
+        if data.class_words:
+            warn_of_namesakes(data.classes, data.class_words)
         files = save_for_workers(dataset, settings.image_size, cache)
         table = ImageTable(files, torch.device("cpu"))
         data, settings = fit_copies(data, settings, self.listing, table)
@@ -86,7 +89,9 @@ class Datasets:
         study, key = self._study, (dataset, settings.model_dump_json(exclude=set(_UNREAD_BY_DATA)))
         if not (found := self._listed.get(key)):
             cache = cache_folder(study.cache)
-            listing = list_images(dataset, study.data, cache, settings.fixed_split, study.classes)
+            listing = list_images(
+                dataset, study.data, cache, settings.fixed_split, study.classes, study.columns
+            )
             set_aside_clients(listing, settings)
             fitted, targets = choose_roles(listing, settings, study.targets or None)
             found = self._listed[key] = ListedData(study, listing, fit_clients(fitted, listing), targets)
@@ -110,11 +115,12 @@ def _with_class_words(data: DataSpec, settings: Settings, file: Path | None) -> 
 def _by_content(settings: Settings, weights: Path | None) -> tuple[Settings, dict[str, Path]]:
     """Name the user's own weights by their content, and say where they are."""
     if settings.has_clip and (side := about_clip(weights).image_size) != settings.image_size:
-        raise InputError(f"{settings.backbone} takes images of {side} pixels. Add --set image_size={side}.")
+        raise InputError(f"The cached weights '{weights}' are for {side} pixels. Delete that file.")
+    files: dict[str, Path] = {}
     if folder := clip_folder(settings):
-        name = content_name(folder)
-        return settings.model_copy(update={"backbone": name}), {name: folder}
+        files[name := content_name(folder)] = folder
+        settings = settings.model_copy(update={"backbone": name})
     if settings.weights:
-        name = content_name(settings.weights)
-        return settings.model_copy(update={"weights": Path(name)}), {name: settings.weights}
-    return settings, {}
+        files[name := content_name(settings.weights)] = settings.weights
+        settings = settings.model_copy(update={"weights": Path(name)})
+    return settings, files

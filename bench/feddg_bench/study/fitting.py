@@ -33,7 +33,7 @@ def unused_settings(settings: Settings) -> dict[str, str]:
     else:
         causes["head_init"] = "head=text"
     if settings.has_clip:
-        causes |= dict.fromkeys(["pretrained", "weights"], f"backbone={settings.backbone}")
+        causes["pretrained"] = f"backbone={settings.backbone}"
     return causes
 
 

@@ -3,14 +3,13 @@
 import contextlib
 import errno
 import hashlib
-import io
 import json
 import os
-import shutil
+import sys
 import tempfile
 import uuid
+from collections.abc import Iterable
 from pathlib import Path
-from typing import BinaryIO
 
 from feddg_bench.errors import InputError
 
@@ -19,15 +18,15 @@ PARTIAL_FILES = f".*.{HEX * 8}.partial"
 """The pattern of what a kill leaves of a write."""
 
 
-def write_atomically(path: Path, content: bytes | BinaryIO) -> None:
+def write_atomically(path: Path, content: bytes | Iterable[bytes]) -> None:
     """Write a file so that a kill or a power cut leaves the old one or the new one. Errors name `path`."""
     partial = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
     try:
         _make_folder(path.parent)
         with partial.open("wb") as file:
-            shutil.copyfileobj(io.BytesIO(content) if isinstance(content, bytes) else content, file)
+            file.writelines([content] if isinstance(content, bytes) else content)
             file.flush()
-            os.fsync(file.fileno())
+            sync(file.fileno())
         partial.replace(path)
         _sync_folder(path.parent)
     except BaseException as error:
@@ -36,6 +35,16 @@ def write_atomically(path: Path, content: bytes | BinaryIO) -> None:
         if isinstance(error, OSError):
             raise OSError(error.errno, error.strerror, str(path)) from error
         raise
+
+
+def sync(descriptor: int) -> None:
+    """Put what was written on the disk. On macOS, fsync alone leaves it in the drive's own cache."""
+    os.fsync(descriptor)
+    if sys.platform == "darwin":
+        import fcntl  # Windows has none, and must get as far as its refusal.
+
+        with contextlib.suppress(OSError):  # Network file systems don't have it.
+            fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
 
 
 def _make_folder(folder: Path) -> None:
@@ -48,7 +57,7 @@ def _sync_folder(folder: Path) -> None:
     """Put a folder's entries on the disk. Until then a power cut can undo a rename."""
     descriptor = os.open(folder, os.O_RDONLY)
     try:
-        os.fsync(descriptor)
+        sync(descriptor)
     except OSError as error:
         if error.errno != errno.EINVAL:  # Some network file systems sync files only.
             raise

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import torch
 
 from feddg_bench.config.layers import flatten
+from feddg_bench.config.plugins import describe
 from feddg_bench.config.recipe import DEFAULT_METHOD
 from feddg_bench.config.registry import Registry, is_built_in, kind_of
 from feddg_bench.config.request import AnyPath, paths
@@ -18,6 +19,7 @@ from feddg_bench.hooks.parts import Backbone, Method
 from feddg_bench.hooks.tensors import Tensors, copies_on
 from feddg_bench.hooks.views import Server, Update
 from feddg_bench.system import streams
+from feddg_bench.testing import strict_device
 from feddg_bench.testing.tiny import Sandbox, score_again, tiny_settings, train_afresh
 
 _PARTICIPATION = {"full": {}, "partial": {"clients_per_domain": 2, "clients_per_round": 3}}
@@ -29,7 +31,8 @@ _plain_models: dict[tuple[str, str], str] = {}
 class Verdict(NamedTuple):
     case: str
     """The recipe, and how many of the clients take part."""
-    held: bool
+    held: bool | None
+    """None if it could not be checked."""
     finding: str
     """The promise that was kept, or how it was broken."""
 
@@ -44,11 +47,12 @@ def check_conformance(
     """Raise AssertionError, naming the promise, unless the recipe keeps them all.
 
     With and without GA, and with full and partial participation, it must repeat and resume bit for bit,
-    honour the weights that it is given, ignore the target, and differ from FedAvg. `settings` override
-    those of the tiny runs, for a method that needs, say, more rounds.
+    honour the weights that it is given, ignore the target, and differ from FedAvg. It must also leave no
+    tensor on the CPU that a GPU would refuse. `settings` override those of the tiny runs, for a method that
+    needs, say, more rounds.
     """
     for case, held, finding in verdicts(recipe, paths(plugins), settings or {}, device):
-        if not held:
+        if held is False:
             raise AssertionError(f"{case}, {finding}")
 
 
@@ -76,6 +80,22 @@ def verdicts(recipe: str, plugins: list[Path], settings: Mapping[str, Any], devi
                 except _Broken as broken:
                     yield Verdict(case, False, str(broken))
                     return
+        if device == "cpu":
+            yield device_verdict(sandbox, recipe, tiny | changes)
+
+
+def device_verdict(sandbox: Sandbox, recipe: str, settings: Mapping[str, Any]) -> Verdict:
+    """Train, pause and resume on a stand-in for a GPU, which refuses tensors that were left on the CPU."""
+    case = f"{recipe}, on a stand-in for a GPU"
+    if not strict_device.is_supported():
+        return Verdict(case, None, f"torch {torch.__version__} can't run the stand-in.")
+    job = sandbox.job(recipe, settings, "cpu")
+    try:
+        with strict_device.strict_device() as device:
+            train_afresh(job, pausing=True, device=device)
+    except strict_device.WrongDevice as error:
+        return Verdict(case, False, f"would fail. {describe(error)}")
+    return Verdict(case, True, "keeps its tensors on the device")
 
 
 def _wrappers(registry: Registry) -> list[str]:

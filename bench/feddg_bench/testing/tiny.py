@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 from PIL import Image
 from torch import Tensor
 
@@ -47,19 +48,17 @@ class Sandbox:
             write_tiny_clip(folder)
         return {"backbone": f"{CLIP}{folder}", "head": "text", "train": "adapter"}
 
-    def job(
-        self,
-        recipe: str,
-        settings: Mapping[str, Any],
-        device: str,
-        target_seed: int = 0,
-        preset: str = "demo",
-    ) -> Job:
-        """Plan one training. Another `target_seed` gives the target other images, and changes no source."""
+    def job(self, recipe: str, settings: Mapping[str, Any], device: str, **options: Any) -> Job:
+        return plan(self.study(recipe, settings, **options), Resources(device=device)).jobs[0]
+
+    def study(
+        self, recipe: str, settings: Mapping[str, Any], target_seed: int = 0, preset: str = "demo"
+    ) -> Study:
+        """Ask for one training. Another `target_seed` gives only the target other images."""
         data = self.folder / f"data-{target_seed}"
         if not data.exists():
             _draw(data, target_seed)
-        study = Study(
+        return Study(
             methods=[recipe],
             datasets=[str(data)],
             preset=preset,
@@ -70,7 +69,6 @@ class Sandbox:
             results=self.folder / "results",
             cache=self.folder / "cache",
         )
-        return plan(study, Resources(device=device)).jobs[0]
 
 
 class Trained(NamedTuple):
@@ -93,14 +91,17 @@ class Trained(NamedTuple):
 
 
 def train_afresh(
-    job: Job, pausing: bool = False, in_place_of: Callable[[Method], Method] = lambda method: method
+    job: Job,
+    pausing: bool = False,
+    in_place_of: Callable[[Method], Method] = lambda method: method,
+    device: torch.device | None = None,
 ) -> Trained:
     """Train from an empty store. With `pausing`, set the run up anew from its checkpoint for each round.
 
     `in_place_of` gives the method that plays the rounds after the last pause.
     """
     shutil.rmtree(job.results, ignore_errors=True)
-    device = choose_device(job.device)
+    device = device or choose_device(job.device)
     with configured(device, job.threads):
         for r in range(1, job.spec.rounds) if pausing else []:
             Run(job, device).train(until=r)

@@ -41,7 +41,10 @@ def find_split_column(path: Path, columns: Values) -> str | None:
         name for name, values in columns.items() if 2 * _count_splits(values) > values.total()
     ]
     if len(found) > 1:
-        raise InputError(f"{path}: the columns {first_few(found)} could each be the split. Call one 'split'.")
+        raise InputError(
+            f"{path}: the columns {first_few(found)} could each be the split. Call one 'split', or for"
+            " a manifest name it with --columns split=NAME."
+        )
     return found[0] if found else None
 
 

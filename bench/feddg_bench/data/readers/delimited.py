@@ -16,6 +16,10 @@ Records = Iterator[tuple[int, list[str]]]
 """Each row's line and its cells."""
 
 
+class NoHeader(InputError):
+    """A table lacks a column that it must have."""
+
+
 class Header(NamedTuple):
     line: int
     delimiter: str
@@ -25,7 +29,7 @@ class Header(NamedTuple):
 
 
 def read_table(path: Path, required: Mapping[str, Sequence[str]]) -> tuple[Header, Records]:
-    """Return a file's header and rows. `required` gives the spellings of each column that it must have."""
+    """Return a file's header and rows. `required` has each needed column's spellings, the best first."""
     lines = read_text(path).split("\n")
     header = _find_header(path, lines, required)
     return header, _records(path, lines, header)
@@ -51,7 +55,7 @@ def _find_header(path: Path, lines: list[str], required: Mapping[str, Sequence[s
             cells = next(csv.reader([text], delimiter=delimiter, skipinitialspace=True), [])
             names = [cell.strip().strip(QUOTES) for cell in cells]
             found = {
-                column: [index for index, name in enumerate(names) if key(name) == column]
+                column: [index for index, name in enumerate(names) if key(name) == spellings[0]]
                 or [index for index, name in enumerate(names) if key(name) in spellings]
                 for column, spellings in required.items()
             }
@@ -61,9 +65,10 @@ def _find_header(path: Path, lines: list[str], required: Mapping[str, Sequence[s
                         f"{path}, line {number}: several columns could be the {repeated[0]}. Keep one."
                     )
                 return Header(number, delimiter, names, {column: at[0] for column, at in found.items()})
-    *first, last = required
-    raise InputError(
-        f"{path}, line 1: a manifest needs a header with the columns {', '.join(first)} and {last}."
+    top = next((text.strip() for text in lines if text.strip()), "")
+    needed = ", ".join(spellings[0] for spellings in required.values())
+    raise NoHeader(
+        f"{path}, line 1: it needs a header with the columns {needed}. It starts with {top[:200]!r}."
     )
 
 

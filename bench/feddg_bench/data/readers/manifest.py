@@ -2,12 +2,13 @@
 
 import re
 import unicodedata
-from collections import Counter
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
+from feddg_bench.data.images import has_image_extension
 from feddg_bench.data.listing import Item, Listing
 from feddg_bench.data.names import IN_DOMAIN_SPLITS, QUOTES, entries, folded, key
 from feddg_bench.data.readers.columns import (
@@ -18,8 +19,8 @@ from feddg_bench.data.readers.columns import (
     report_columns,
     require_value,
 )
-from feddg_bench.data.readers.delimited import read_table, without_decimals
-from feddg_bench.errors import InputError, first_few
+from feddg_bench.data.readers.delimited import NoHeader, read_table, without_decimals
+from feddg_bench.errors import InputError, first_few, unknown
 
 _REQUIRED = {
     "path": ("path", "filepath", "imagepath", "file", "filename", "image"),
@@ -44,13 +45,28 @@ class Manifest(NamedTuple):
     split_column: str | None
 
 
-def parse_manifest(path: Path) -> Manifest:
-    """Read a manifest's rows, without looking for their images."""
-    header, unread = read_table(path, _REQUIRED)
+def parse_manifest(path: Path, columns: Mapping[str, str] = {}) -> Manifest:
+    """Read a manifest's rows, without looking for their images. `columns` has its own names for ours."""
+    required = {
+        ours: (key(columns[ours]),) if ours in columns else usual for ours, usual in _REQUIRED.items()
+    }
+    try:
+        header, unread = read_table(path, required)
+    except NoHeader as error:
+        raise InputError(
+            f"{error} Give its own names as in --columns path=NAME,label=NAME,domain=NAME."
+        ) from None
+    for ours, name in columns.items():
+        if key(name) not in map(key, header.names):
+            raise InputError(f"{path}: {unknown(f'column for the {ours}:', name, header.names)}")
     records = list(unread)
-    clients = [index for index, name in enumerate(header.names) if key(name) == "client"]
+    clients = [
+        index for index, name in enumerate(header.names) if key(name) == key(columns.get("client", "client"))
+    ]
     if len(clients) > 1:
         raise InputError(f"{path}, line {header.line}: several columns could be the client. Keep one.")
+    if len(set(header.required.values())) < len(required):
+        raise InputError(f"--columns gives one column of {path} two of the roles path, label and domain.")
     places: dict[str, int] = {}
     for index, name in enumerate(header.names):
         if index in header.required.values() or index in clients:
@@ -60,7 +76,12 @@ def parse_manifest(path: Path) -> Manifest:
         elif name or any(cells[index] for _, cells in records):
             places[f"{name} (column {index + 1})".strip()] = index
     others = {name: Counter(cells[index] for _, cells in records) for name, index in places.items()}
-    split_column = find_split_column(path, others)
+    if "split" in columns:
+        split_column = next((name for name in places if key(name) == key(columns["split"])), None)
+        if not split_column:
+            raise InputError(f"--columns gives the column '{columns['split']}' two roles.")
+    else:
+        split_column = find_split_column(path, others)
     if split_column and [key(name) for name in header.names].count(key(split_column)) > 1:
         raise InputError(f"{path}, line {header.line}: several columns could be the split. Keep one.")
 
@@ -96,7 +117,7 @@ class _FileFinder:
     def __init__(self, base: Path) -> None:
         self.base = base
         self.foreign_prefixes: list[list[str]] = []
-        self.children = cache(lambda folder: entries(folder) if folder.is_dir() else [])
+        self.namesakes = cache(_namesakes)
 
     def find(self, written: str) -> Path | None:
         if (self.base / written).is_file():
@@ -115,21 +136,35 @@ class _FileFinder:
         return None
 
     def _follow(self, parts: list[str]) -> Path | None:
-        """Return the file at these parts under the base, whatever their letter case."""
+        """Return the file at these parts under the base, whatever their letter case, and also by its id."""
         path = self.base
         for part in parts:
             if not (path / part).exists():
-                alike = [entry.name for entry in self.children(path) if folded(entry.name) == folded(part)]
-                if len(alike) != 1:
+                alike = self.namesakes(path).get(folded(part), [])
+                if len(alike) > 1:
+                    raise InputError(
+                        f"'{part}' could be any of {first_few(alike)}, in '{path}'. Write it in full."
+                    )
+                if not alike:
                     return None
                 part = alike[0]
             path /= part
         return path if path.is_file() else None
 
 
-def read_manifest(path: Path, base: Path) -> Listing:
+def _namesakes(folder: Path) -> dict[str, list[str]]:
+    """Index a folder's entries by their folded names, and its images also without their extensions."""
+    found = defaultdict(list)
+    for name in sorted(entry.name for entry in entries(folder)) if folder.is_dir() else []:
+        found[folded(name)].append(name)
+        if has_image_extension(name):
+            found[folded(Path(name).stem)].append(name)
+    return found
+
+
+def read_manifest(path: Path, base: Path, columns: Mapping[str, str]) -> Listing:
     """List a manifest's images, whose paths are relative to `base`."""
-    listing, manifest = Listing(path.stem, path, []), parse_manifest(path)
+    listing, manifest = Listing(path.stem, path, []), parse_manifest(path, columns)
     if key(path.stem) == "metadata" and any(row.split in IN_DOMAIN_SPLITS for row in manifest.rows):
         listing.name = path.parent.name
     finder = _FileFinder(base)
@@ -138,6 +173,8 @@ def read_manifest(path: Path, base: Path) -> Listing:
     for row in manifest.rows:
         try:
             file = finder.find(row.path)
+        except InputError as error:
+            raise InputError(f"{path}, line {row.line}: {error}") from None
         except (OSError, ValueError):  # Not a possible path on this system.
             file = None
         first = seen.setdefault(file.resolve() if file else row.path, row)

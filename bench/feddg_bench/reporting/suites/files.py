@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from feddg_bench.config.study import Study
+from feddg_bench.config.study import PAPER_SUITES, Study
 from feddg_bench.errors import InputError, unknown
 from feddg_bench.reporting.suites.suite import FORMAT, Suite
 from feddg_bench.store.migrations.suites import upgrade
@@ -13,7 +13,7 @@ from feddg_bench.system.text import read_toml_with_source
 
 PAPER_TABLES = ("table1", "table2")
 """What the name `all` stands for."""
-BUILT_IN = (*PAPER_TABLES, "baselines", "iclr2024", "fedclip")
+BUILT_IN = PAPER_SUITES
 
 _COMMENT_OR_STRING = re.compile(
     r"""

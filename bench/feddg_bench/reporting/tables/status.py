@@ -51,7 +51,7 @@ def status_table(stores: Sequence[Path]) -> Table:
 
 
 def _row(
-    folder: RunFolder, queue: Callable[[], dict[str, str]], live: Callable[[str], bool]
+    folder: RunFolder, queue: Callable[[str], dict[str, str]], live: Callable[[str], bool]
 ) -> dict[str, Any] | None:
     claim, record = folder.claim(), None
     try:
@@ -86,9 +86,9 @@ def _disk_use(store: Path) -> str:
     return f"{size_text(size_of(store))} on disk{shares and f', with {shares}'}."
 
 
-def _queue() -> dict[str, str]:
+def _queue(clusters: str) -> dict[str, str]:
     try:
-        return slurm_queue()
+        return slurm_queue(clusters)
     except RunError as error:
         log.warning(f"{error} Queued Slurm jobs are shown as stopped.")
         return {}
@@ -98,15 +98,16 @@ def _state(
     folder: RunFolder,
     claim: Claim | None,
     record: Record | None,
-    queue: Callable[[], dict[str, str]],
+    queue: Callable[[str], dict[str, str]],
     live: Callable[[str], bool],
 ) -> tuple[str, str]:
     if record and all(
         folder.stage_record(folder.stage_file(stage), record) for stage in (claim.stages if claim else [])
     ):
         return "done", ""
-    job = folder.slurm_job()
-    in_slurm = f"Slurm job {job}: {queue()[job]}" if job and job in queue() else ""
+    ticket, in_slurm = folder.ticket(), ""
+    if ticket and (state := queue(ticket.clusters).get(ticket.job)):
+        in_slurm = f"Slurm job {ticket.job}: {state}"
     if folder.is_running():
         return "running", in_slurm
     if reason := folder.failure():
