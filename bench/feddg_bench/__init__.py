@@ -8,7 +8,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from feddg_bench.api import report, run, tune
+    from feddg_bench.api import predictions, report, run, tune
     from feddg_bench.errors import InputError, RunError
     from feddg_bench.hooks.network import Network
     from feddg_bench.hooks.observer import Observer, RunInfo
@@ -44,6 +44,7 @@ __all__ = [
     "average",
     "check_conformance",
     "load_model",
+    "predictions",
     "read_weights",
     "report",
     "run",
@@ -51,7 +52,7 @@ __all__ = [
 ]
 
 _HOMES = {
-    "api": ("report", "run", "tune"),
+    "api": ("predictions", "report", "run", "tune"),
     "errors": ("InputError", "RunError"),
     "hooks.network": ("Network",),
     "hooks.observer": ("Observer", "RunInfo"),

@@ -1,4 +1,4 @@
-"""What `bench run`, `bench tune` and `bench report` do, as functions that return pandas frames."""
+"""What `bench run`, `tune`, `report` and `inspect` do, as functions that return pandas frames."""
 
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -7,14 +7,15 @@ from typing import Any
 import pandas as pd
 
 from feddg_bench.config.layers import flatten
-from feddg_bench.config.request import AnyPath, names, paths
+from feddg_bench.config.request import AnyPath, names, paths, seed_list
 from feddg_bench.config.study import RESULTS, TRIALS, study_and_resources
 from feddg_bench.errors import InputError, RunError, first_few
 from feddg_bench.reporting.report import Report
 from feddg_bench.reporting.suites.panels import complete_suites
 from feddg_bench.results.filters import Filter
 from feddg_bench.results.frames import history_frame, runs_frame, trials_frame
-from feddg_bench.results.loading import load
+from feddg_bench.results.inspection import predictions_frame
+from feddg_bench.results.loading import finished_tables, load
 from feddg_bench.results.metrics import metric_named
 from feddg_bench.results.selection import rule_named
 
@@ -71,7 +72,7 @@ def report(
     baseline: str | None = None,
     margin: float | None = None,
 ) -> pd.DataFrame:
-    """Read one or more stores: a row per recipe, target and seed, or with `history` per round and client too.
+    """Read stores or bundles: a row per recipe, target and seed, or with `history` per round and client too.
 
     With `partial`, unfinished runs have the state `unfinished`, and the history holds their rounds so far.
     With `trials`, there is a row for each trial of a search, without target scores.
@@ -81,8 +82,7 @@ def report(
         raise InputError("history, trials and gains each give a frame of their own. Ask for one.")
     if (baseline or margin) and not (gains or out):
         raise InputError("baseline and margin are for gains. Add gains=True, or out.")
-    conditions = {name: [value] for name, value in flatten(where or {}).items()}
-    chosen = Filter(names(dataset), _recipes(methods), where=conditions)
+    chosen = Filter(names(dataset), _recipes(methods), where=_conditions(where))
     found = load(paths(results), None, chosen, rule_named(select), metric_named(metric) if metric else None)
     made = Report(found, baseline, complete_suites(found) if out else (), partial, margin=margin)
     if out:
@@ -92,6 +92,34 @@ def report(
     if history:
         return history_frame(found, partial)
     return _typed(trials_frame(found) if trials else runs_frame(found, partial))
+
+
+def predictions(
+    methods: Names,
+    *,
+    results: AnyPath | Iterable[AnyPath] = RESULTS,
+    select: str = "source-val",
+    dataset: Names = (),
+    targets: Names = (),
+    seeds: int | str | Iterable[int] | None = None,
+    where: Mapping[str, Any] | None = None,
+    data: AnyPath | None = None,
+    plugins: AnyPath | Iterable[AnyPath] = (),
+    cache: AnyPath | None = None,
+    device: str = "auto",
+) -> pd.DataFrame:
+    """Return what stored models predict: a row per run and image of source validation and the target."""
+    from feddg_bench.study.inspecting import Places, inspect
+
+    chosen_seeds = [] if seeds is None else seed_list(seeds)
+    chosen = Filter(names(dataset), _recipes(methods), names(targets), chosen_seeds, _conditions(where))
+    tables = finished_tables(load(paths(results), None, chosen, rule_named(select)))
+    places = Places(Path(data) if data else None, paths(plugins), Path(cache) if cache else None, device)
+    return predictions_frame([run for table in tables for run in inspect(table, places, with_flatness=False)])
+
+
+def _conditions(where: Mapping[str, Any] | None) -> dict[str, list[Any]]:
+    return {name: [value] for name, value in flatten(where or {}).items()}
 
 
 def _recipes(methods: Names) -> str | list[str]:

@@ -10,7 +10,7 @@ import pytest
 
 from feddg_bench.reporting.page import curves
 from feddg_bench.store.runs import RunFolder
-from helpers import train
+from helpers import ROOT, train
 from records import PACS, store, store_row
 
 AWKWARD = "</script><img src=x onerror=alert(1)><!--"
@@ -130,3 +130,105 @@ def test_in_a_browser(page_file, browser):
     plain.goto(page_file.as_uri())
     assert plain.get_by_role("cell", name="74.00 ± 0.71").first.is_visible()
     assert plain.locator("img").first.is_visible() and not plain.locator(".copy").first.is_visible()
+
+
+def test_it_explains_itself_and_links_its_tables(page_file):
+    html = page_file.read_text()
+    for words in (
+        "How to read this page",
+        "A is art_painting",
+        "lowest mean",
+        "booktabs",
+        "<h3>Results on held-out",
+    ):
+        assert words in html
+    assert 'See also: <a href="#table-paper-protocol">' in html and 'alt="A plot. Scores by round' in html
+    assert re.search(r"<td[^>]*>bench run --methods fedsr .*--targets sketch --seeds 1", html)
+
+
+def test_the_papers_tables_lead_to_their_runs_and_stand_beside_their_twins(bench, no_plots):
+    html = bench("report", "--results", ROOT / "results/reference", "--suite=table1", "--format=html").raw
+    first, second = re.findall(r'<article id="table-(.*?)">(.*?)</article>', html, re.S)[:2]
+    assert (first[0], second[0]) == ("table1", "table1-published") and "#table-table1-published" in first[1]
+    links = re.findall(r'href="#(row-\w+)"', first[1])
+    assert len(links) == 12 and all(f'id="{link}"' in html for link in links)
+
+
+def contrast(page, selector):
+    """WCAG's ratio between an element's text and the page."""
+
+    def luminance(colour):
+        channels = (int(value) / 255 for value in re.findall(r"\d+", colour)[:3])
+        linear = [c / 12.92 if c <= 0.04045 else ((c + 0.055) / 1.055) ** 2.4 for c in channels]
+        return 0.2126 * linear[0] + 0.7152 * linear[1] + 0.0722 * linear[2] + 0.05
+
+    text = luminance(page.locator(selector).first.evaluate("element => getComputedStyle(element).color"))
+    paper = luminance(page.evaluate("getComputedStyle(document.body).backgroundColor"))
+    return max(text, paper) / min(text, paper)
+
+
+@pytest.mark.slow
+def test_on_a_phone_in_the_dark_and_by_keyboard(page_file, browser):
+    from playwright.sync_api import expect
+
+    page = browser.new_page(viewport={"width": 390, "height": 720}, color_scheme="dark")
+    page.goto(page_file.as_uri())
+    assert page.evaluate("getComputedStyle(document.body).backgroundColor") == "rgb(22, 24, 27)"
+    assert all(contrast(page, selector) > 7 for selector in ("td", "td a", ".caption", ".copy", ".u-label"))
+    brightest_on_the_axis = """() => {
+        const canvas = document.querySelector("canvas");
+        const { data } = canvas.getContext("2d").getImageData(0, 0, 30, canvas.height);
+        return Math.max(...data.filter((_, i) => i % 4 == 0 && data[i + 3] > 200));
+    }"""
+    assert page.evaluate(brightest_on_the_axis) > 200
+    page.emulate_media(color_scheme="light")
+    expect(page.locator("body")).to_have_css("background-color", "rgb(255, 255, 255)")
+    page.wait_for_timeout(300)
+    assert page.evaluate(brightest_on_the_axis) < 100
+
+    main = page.locator("article").first
+    expect(main.locator(".more")).to_be_visible()
+    main.locator(".scroll").focus()
+    for _ in range(30):
+        page.keyboard.press("ArrowRight")
+    expect(main.locator(".scroll.cut")).to_have_count(0)
+    name, last = (main.locator("tbody tr").last.locator("td").nth(at).bounding_box() for at in (0, -1))
+    assert name["x"] >= 0 and name["x"] + name["width"] <= last["x"] + 1 and last["x"] + last["width"] <= 390
+    assert page.evaluate("document.documentElement.scrollWidth") <= 390
+    assert page.locator("#curve-recipes").evaluate("list => list.scrollHeight <= list.clientHeight")
+
+    page.select_option("#curve-measure", "Target accuracy (%)")
+    page.locator("#chart").focus()
+    for key, (round, value) in [
+        ("Home", ("0", "62")),
+        ("ArrowRight", ("1", "63")),
+        ("End", ("2", "64")),
+    ]:
+        page.keyboard.press(key)
+        expect(page.locator(".u-value").nth(0)).to_have_text(round)
+        expect(page.locator(".u-value").nth(1)).to_have_text(value)
+    for key, span in (("+", "1 to 2"), ("0", "0 to 2")):
+        page.keyboard.press(key)
+        expect(page.locator("#chart")).to_have_attribute("aria-label", f"The curves, from round {span}")
+
+    for box in page.get_by_role("checkbox").all():
+        box.focus()
+        page.keyboard.press("Space")
+    expect(page.locator("#curve-note")).to_contain_text("Tick a recipe")
+    page.keyboard.press("Space")
+    assert page.input_value("#curve-measure") == "Target accuracy (%)"
+
+
+@pytest.mark.slow
+def test_curves_keep_a_clients_colour_and_name_what_they_lack(bench, tiny, no_plots, browser):
+    train("fedavg,fedavg+ga", tiny, results="results/runs")
+    train("am", tiny, {"track_target": False}, results="results/runs")
+    bench("report", "--out=out")
+    page = browser.new_page()
+    page.goto(Path("out/report.html").absolute().as_uri())
+    page.select_option("#curve-measure", "Target accuracy (%)")
+    assert re.search("(No curve|One point) for AM", page.text_content("#curve-note"))
+    page.select_option("#curve-client", "/")
+    page.select_option("#curve-measure", "Weight")
+    markers = page.locator(".u-marker").evaluate_all("all => all.map((each) => each.style.borderColor)")[-9:]
+    assert markers[:3] == markers[3:6] == markers[6:] and len(set(markers)) == 3

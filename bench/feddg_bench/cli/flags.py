@@ -102,7 +102,8 @@ Margin = Annotated[float | None, _option("margin")]
 Device = Annotated[str, _option("device")]
 Traceback = Annotated[bool, _option("traceback")]
 Stores = Annotated[
-    list[Path] | None, flag("A store of runs. Repeat it for several. Default: results/runs.", "DIR")
+    list[Path] | None,
+    flag("A store of runs, or a bundle to read. Repeat it for several. Default: results/runs.", "DIR"),
 ]
 
 OnlyDatasets = Annotated[list[str] | None, flag("Only these data sets.", "NAMES")]

@@ -28,8 +28,10 @@ for command in (
     stored.report,
     stored.diff,
     store.status,
+    stored.inspect,
     stored.diagnose,
     stored.export,
+    stored.bundle,
 ):
     app.command()(command)
 app.command("list")(parts.list_parts)

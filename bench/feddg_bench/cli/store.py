@@ -28,11 +28,12 @@ def status(results: flags.Stores = None, traceback: flags.Traceback = False) -> 
     """Show which runs are done, running, queued, stopped or failed, and why, and their sizes."""
     from feddg_bench.reporting.tables.render import as_text
     from feddg_bench.reporting.tables.status import status_table
+    from feddg_bench.store.bundle import as_stores
 
     if results in (None, [RESULTS]) and not RESULTS.exists():
         print("No runs yet.")
     else:
-        print(as_text(status_table(_each(results, may_be_empty=True))), end="")
+        print(as_text(status_table(_each(as_stores(results or []), may_be_empty=True))), end="")
 
 
 @app.command()

@@ -1,7 +1,8 @@
-"""The commands that read a store: `report`, `diff`, `diagnose` and `export`."""
+"""The commands that read a store: `report`, `diff`, `inspect`, `diagnose`, `export` and `bundle`."""
 
 import gc
 import logging
+import shlex
 import sys
 from collections import defaultdict
 from pathlib import Path
@@ -22,6 +23,8 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 Typed = list[str] | None
+MovedData = Annotated[Path | None, flag("Where the data is now, if it has moved.", "PATH")]
+_INSPECTION = REPORTS.with_name("inspection")
 
 
 def _filter(dataset: Typed, methods: Typed, targets: Typed, seeds: Typed, where: Typed) -> "Filter":
@@ -69,7 +72,8 @@ def report(
     suite: Annotated[
         str | None,
         flag(
-            "Lead with a suite's tables: a built-in one such as table1, or a file. Default: complete ones.",
+            "Lead with a suite's tables: a built-in one such as table1, or a file. Default: a bundle's own,"
+            " or complete ones.",
             "NAME",
         ),
     ] = None,
@@ -89,6 +93,7 @@ def report(
     from feddg_bench.results.loading import load
     from feddg_bench.results.metrics import metric_named
     from feddg_bench.results.selection import SOURCE_VAL, rule_named
+    from feddg_bench.store.bundle import suite_in
 
     gc.set_threshold(100_000)  # Records hold no cycles, and a large store has millions of objects.
     format = format.lower()
@@ -106,6 +111,7 @@ def report(
     if (frames or format == "csv") and unread and not out:
         log.warning(f"This CSV holds no tables, so {' and '.join(unread)} can have no effect without --out.")
     chosen = _filter(dataset, methods, targets, seeds, where)
+    suite = suite or suite_in(results or [RESULTS])
     suites = load_suites(suite, chosen.datasets, baseline=baseline) if suite else []
     rule = rule_named(select or (suites and suites[0].select) or SOURCE_VAL.name)
     found = load(results or [RESULTS], None, chosen, rule, metric_named(metric) if metric else None)
@@ -142,6 +148,38 @@ def diff(
     )
 
 
+def inspect(
+    methods: Annotated[list[str], flag("The recipes to look into, and to set side by side.", "R1,R2")],
+    out: Annotated[Path, flag("Where the predictions and pictures are written.", "DIR")] = _INSPECTION,
+    results: flags.Stores = None,
+    select: Annotated[str, flag("Which model: source-val, val-domain or last.", "RULE")] = "source-val",
+    dataset: flags.OnlyDatasets = None,
+    targets: flags.OnlyTargets = None,
+    seeds: flags.OnlySeeds = None,
+    where: flags.Where = None,
+    data: MovedData = None,
+    plugin: flags.Plugins = None,
+    cache: flags.Cache = None,
+    device: flags.Device = "auto",
+    traceback: flags.Traceback = False,
+) -> None:
+    """Write stored runs' predictions, and draw their mistakes, calibration, features and flatness."""
+    from feddg_bench.reporting.files import tables_text
+    from feddg_bench.reporting.inspection import require_drawable, write_inspection
+    from feddg_bench.results.loading import finished_tables, load
+    from feddg_bench.results.selection import rule_named
+
+    chosen = _filter(dataset, methods, targets, seeds, where)
+    tables = finished_tables(load(results or [RESULTS], None, chosen, rule_named(select)))
+    require_drawable(tables)
+    from feddg_bench.study import inspecting
+
+    places = inspecting.Places(data, plugin or [], cache, device)
+    found = {table: list(inspecting.inspect(table, places, with_flatness=True)) for table in tables}
+    print(tables_text(write_inspection(found, out), "text"), end="")
+    log.info(f"predictions.csv, the arrays, the pictures and inspection.html are in {out}.")
+
+
 def diagnose(
     results: flags.Stores = None,
     out: Annotated[Path, flag("Where tables and plots are written.", "DIR")] = REPORTS,
@@ -154,7 +192,7 @@ def diagnose(
     targets: flags.OnlyTargets = None,
     seeds: flags.OnlySeeds = None,
     where: flags.Where = None,
-    data: Annotated[Path | None, flag("Where the data is now, if it has moved.", "PATH")] = None,
+    data: MovedData = None,
     plugin: flags.Plugins = None,
     cache: flags.Cache = None,
     device: flags.Device = "auto",
@@ -214,3 +252,18 @@ def export(
     export_model(folder, record, out, cache)
     model, target = record.selected, record.spec.target if record.spec.shared_targets else "the target"
     print(f"{out}: {record.spec}, round {model.round}, {model.accuracy:.2f}% on {target}")
+
+
+def bundle(
+    out: Annotated[Path, flag("The file to write.", "FILE.zip")],
+    results: Annotated[Path, flag("The store of runs.", "DIR")] = RESULTS,
+    suite: Annotated[str | None, flag("Only what this suite's table rests on, and its file.", "NAME")] = None,
+    traceback: flags.Traceback = False,
+) -> None:
+    """Write one anonymous file with the records, plans and plugins, from which the tables can be rebuilt."""
+    from feddg_bench.reporting.tables.table import size_text
+    from feddg_bench.study.bundling import write_bundle
+
+    records = write_bundle(results, suite, out)
+    print(f"{out}: {records} record(s) in {size_text(out.stat().st_size)}. To rebuild its tables:")
+    print(f"  {shlex.join(['bench', 'report', '--results', str(out), '--out', 'tables'])}")

@@ -61,6 +61,11 @@ def import_file(path: Path) -> types.ModuleType:
     return sys.modules[name]
 
 
+def files_behind(plugin: Path) -> set[Path]:
+    """The user's files that a plugin consists of, once it has been imported."""
+    return _sources[_MODULE_PREFIX + json_digest(str(plugin.resolve()))[:12]] - built_in_files().keys()
+
+
 def require_distinct_neighbours(plugins: Iterable[Path]) -> None:
     """Refuse plugins that import different modules under one name, since Python keeps only one of them."""
     seen: dict[Path, Path] = {}

@@ -122,6 +122,28 @@ def table_settings(settings: Settings) -> dict[str, Any]:
     return {name: value for name, value in as_stored(settings).items() if name not in free}
 
 
+def unused_settings(settings: Settings) -> dict[str, str]:
+    """Name the settings that have no effect, each with the setting that is the cause."""
+    train = f"train={settings.train}"
+    other_optimizers = ["beta1", "beta2", "eps"] if settings.optimizer == "sgd" else ["momentum"]
+    causes = dict.fromkeys(other_optimizers, f"optimizer={settings.optimizer}")
+    if settings.train != "lora":
+        causes |= dict.fromkeys(["lora_rank", "lora_merge"], train)
+    if settings.train != "all":
+        causes |= dict.fromkeys(["freeze", "freeze_bn"], train)
+    if settings.train not in ("head", "adapter"):
+        causes["views"] = train
+    if settings.clients_per_round == 1:
+        causes["client_dropout"] = "clients_per_round=1"
+    if settings.head != "text":
+        causes["prompt"] = f"head={settings.head}"
+    else:
+        causes["head_init"] = "head=text"
+    if settings.has_clip:
+        causes["pretrained"] = f"backbone={settings.backbone}"
+    return causes
+
+
 def backbone_fields(backbone: str) -> dict[str, str]:
     """The fields in the text of a user's own backbone, such as `labnet:width=96`. Any other has none."""
     pairs = (piece.partition("=") for piece in re.split(r":(?=\w+=)", backbone)[1:])

@@ -198,6 +198,11 @@ class Study(BaseModel):
         Flag("A gain within this many points is equivalent. Default: 1, or the suite's.", "POINTS"),
     ] = None
     results: Annotated[Path, Flag("The store of runs.", "DIR")] = RESULTS
+    reuse: Annotated[
+        list[Path],
+        BeforeValidator(lambda value: list(map(str, paths(value)))),
+        Flag("Another store or a bundle, whose runs are copied and not trained.", "STORE|BUNDLE", "several"),
+    ] = []
     cache: Annotated[
         Path | None,
         Flag(

@@ -14,13 +14,12 @@ from torch import Tensor
 
 from feddg_bench.config.registry import Registry
 from feddg_bench.data.cache import cache_folder
-from feddg_bench.data.dataset import prepare_under, save_for_workers
+from feddg_bench.data.dataset import save_for_workers
 from feddg_bench.data.partition import shards_of
-from feddg_bench.data.sources import is_named, list_images
 from feddg_bench.data.table import ImageTable
 from feddg_bench.engine.batches import scan
 from feddg_bench.engine.devices import choose_device
-from feddg_bench.errors import InputError
+from feddg_bench.engine.stored_data import data_of
 from feddg_bench.hooks.network import Network
 from feddg_bench.models.export import restore
 from feddg_bench.models.stored import clip_file, whole_model
@@ -54,7 +53,8 @@ def measure_terms(
     """The terms of each finished run, by its id and target."""
     registry, found = Registry(plugins), {}
     for group in trainings:
-        table = _open_data(group, data, cache_folder(cache), choose_device(device.lower()))
+        images, side = data_of(group, data, cache_folder(cache)), group.spec.settings.image_size
+        table = ImageTable(save_for_workers(images, side, cache_folder(cache)), choose_device(device.lower()))
         for run in group.runs[group.runs.state == "done"].itertuples():
             folder = run.stored.folder
             record = folder.record()
@@ -65,31 +65,6 @@ def measure_terms(
             held_out = group.data.domains.index(run.target)
             found[folder.id, run.target] = _terms(record, model.to(table.device), table, held_out)
     return found
-
-
-def _open_data(group: Results, data: Path | None, cache: Path, device: torch.device) -> ImageTable:
-    claim = next(filter(None, (run.folder.claim() for run in group.runs.stored if run)), None)
-    dataset = claim.study.datasets[0] if claim else group.data.name
-    if dataset == "digits":
-        data = None
-    elif data and not is_named(dataset):
-        dataset, data = str(data), None
-    elif not data and claim:
-        data = claim.study.data
-    settings, side = group.spec.settings, group.spec.settings.image_size
-    classes = group.data.classes if group.data.class_subset else []
-    listing = list_images(
-        dataset, data, cache, settings.fixed_split, classes, claim.study.columns if claim else {}
-    )
-    for item in [] if group.data.natural_clients else listing.items:
-        item.client = ""
-    found = prepare_under(listing, settings, cache)
-    if (found.spec.fingerprint, found.spec.split_sha256) != (group.data.fingerprint, group.data.split_sha256):
-        raise InputError(
-            f"This copy of {group.data.title} differs, in images or split, from the one trained on. Check"
-            " --data."
-        )
-    return ImageTable(save_for_workers(found, side, cache), device)
 
 
 def _terms(record: Record, model: Network, table: ImageTable, held_out: int) -> list[Measured]:

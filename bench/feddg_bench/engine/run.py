@@ -2,8 +2,10 @@
 
 import logging
 import time
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property, partial
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -78,6 +80,18 @@ def _changed_since_planning(name: str) -> RunError:
     return RunError(f"{name} changed after this run was planned. Run the command again.")
 
 
+def restored_part(spec: PartSpec, registry: Registry, part_files: Mapping[str, Path]) -> Any:
+    """Make a planned part again, and refuse if its code or files have changed since."""
+    if spec.members:
+        return stacked({member.name: restored_part(member, registry, part_files) for member in spec.members})
+    files = {name: path for name, path in part_files.items() if name in spec.settings.values()}
+    part = registry.restore(spec.name, spec.settings, files)
+    edited = [str(path) for name, path in files.items() if content_name(path) != name]
+    if edited or (code_digest(type(part)), part.version) != (spec.code, spec.version):
+        raise _changed_since_planning(edited[0] if edited else spec.name)
+    return part
+
+
 class Run:
     """A job's models, data and parts on a device.
 
@@ -103,6 +117,7 @@ class Run:
             to_device(self.auxiliary, device)
         self._frozen = FrozenPart(sha256=cached.backbone_sha256) if cached else models.frozen_part()
         self._local = models.local
+        self._trained_parameters = sum(w.numel() for w in model.trainable().values()) if method.trains else 0
         self.task = Task(
             replica=Replica(model, device, models.local, models.frozen),
             method=method,
@@ -121,15 +136,7 @@ class Run:
         self.target = self.held_out.targets[spec.target]
 
     def part(self, spec: PartSpec) -> Any:
-        """Make a planned part again, and refuse if its code or files have changed since."""
-        if spec.members:
-            return stacked({member.name: self.part(member) for member in spec.members})
-        files = {name: path for name, path in self.job.part_files.items() if name in spec.settings.values()}
-        part = self._registry.restore(spec.name, spec.settings, files)
-        edited = [str(path) for name, path in files.items() if content_name(path) != name]
-        if edited or (code_digest(type(part)), part.version) != (spec.code, spec.version):
-            raise _changed_since_planning(edited[0] if edited else spec.name)
-        return part
+        return restored_part(spec, self._registry, self.job.part_files)
 
     def clients(self, checkpoint: Checkpoint) -> Clients:
         return Clients(self.task, self.table, self.shards, checkpoint, self.auxiliary)
@@ -175,6 +182,7 @@ class Run:
             environments=ledger.environments,
             frozen=self._frozen,
             copies=self._copies,
+            trained_parameters=self._trained_parameters,
         )
         documents.write(self.folder.record_file, record)
         return record

@@ -23,7 +23,8 @@ _SMALLEST_BATCH = 8
 
 class Predictions(NamedTuple):
     logits: Tensor
-    labels: Tensor
+    indices: Tensor
+    """Of the images in the table."""
 
 
 class _Unlabelled:
@@ -40,11 +41,14 @@ class Target:
     def __init__(self, table: ImageTable, indices: Tensor, seed: int, name: str = "the target") -> None:
         self._table, self._indices, self._seed, self._name = table, indices, seed, name
 
-    def counts(self, model: Network) -> ClassCounts:
+    def predictions(self, model: Network) -> Predictions:
         with streams.seeded(self._seed, "target", device=self._table.device), torch.no_grad():
             model.eval()
             logits = [model(batch.images) for batch in scan(self._table, self._indices)]
-        return self.count(Predictions(torch.cat(logits), self._table.labels[self._indices]))
+        return Predictions(torch.cat(logits), self._indices)
+
+    def counts(self, model: Network) -> ClassCounts:
+        return self.count(self.predictions(model))
 
     def accuracy(self, model: Network) -> float:
         return ACCURACY.read(self.counts(model))
@@ -62,10 +66,10 @@ class Target:
             logits = [batch.detach() for batch in stage.predict(model, _Unlabelled(self._table, batches))]
         if list(map(len, logits)) != list(map(len, batches)):
             raise RunError("The stage must give one batch of logits for each batch of images.")
-        return Predictions(torch.cat(logits), self._table.labels[shuffled])
+        return Predictions(torch.cat(logits), shuffled)
 
     def count(self, predictions: Predictions) -> ClassCounts:
-        logits, labels = predictions
+        logits, labels = predictions.logits, self._table.labels[predictions.indices]
         # The arg max of NaN is a class like any other, and would pass for a poor score.
         if not logits.softmax(1).isfinite().all():
             raise Diverged(f"The model's predictions on {self._name} are not finite.")

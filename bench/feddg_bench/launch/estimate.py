@@ -12,6 +12,7 @@ from feddg_bench.engine.jobs import Job
 from feddg_bench.engine.rates import Rates, measure_rates
 from feddg_bench.engine.run import feature_cache
 from feddg_bench.launch.local import usable_gpus, worker_devices
+from feddg_bench.launch.reusing import as_if_copied, with_reused_outcomes
 from feddg_bench.launch.searching import expected_repeats
 from feddg_bench.launch.training import as_the_store_has_it
 from feddg_bench.reporting.tables.render import as_text
@@ -23,6 +24,7 @@ from feddg_bench.study.workload import Workload, workload
 
 def dry_run(planned: Planned, resources: Resources) -> str:
     """List the trainings with their states, and estimate those that are left."""
+    planned = as_if_copied(with_reused_outcomes(planned))
     known = as_the_store_has_it(planned)
     repeats = expected_repeats(known.plan, planned.jobs)
     jobs = known.jobs + repeats

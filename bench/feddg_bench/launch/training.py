@@ -13,6 +13,7 @@ from feddg_bench.errors import InputError, first_few
 from feddg_bench.launch import searching
 from feddg_bench.launch.backlog import Backlog
 from feddg_bench.launch.progress import Monitor
+from feddg_bench.launch.reusing import copy_runs, with_reused_outcomes
 from feddg_bench.results.trials import with_outcomes
 from feddg_bench.store.checkpoint import discard
 from feddg_bench.store.claims import Claim
@@ -30,7 +31,7 @@ _LIBRARIES = {"ray": "ray", "slurm": "submitit"}
 
 def as_the_store_has_it(planned: Planned) -> Planned:
     """Add what the store knows of a search's trials, and drop the jobs of those that need not run again."""
-    store = planned.jobs[0].results
+    store = planned.study.results.absolute()
     if not planned.study.trials:
         return planned
     stored = read_plans(store)
@@ -47,6 +48,12 @@ def train(planned: Planned, resources: Resources) -> tuple[Plan, list[Outcome]]:
             f"--launcher {resources.launcher} needs {library}. Install it: pip install {library}"
         )
     store, every_job = planned.jobs[0].results, planned.jobs
+    if planned.study.reuse:
+        planned = with_reused_outcomes(planned)
+        require_writable(store)
+        require_locks(store)
+        write_plan(store, as_the_store_has_it(planned).plan)  # First, so that no trial shows as a plain run.
+        copy_runs(planned)
     planned = as_the_store_has_it(planned)
     plan, pending = planned.plan, [job for job in planned.jobs if not job.is_done()]
     _announce(planned, len(pending))

@@ -20,7 +20,7 @@ def whole_model(folder: RunFolder, record: Record, cache: Path | None = None) ->
     stored = read_model(folder.model_file(record.selected.model_sha256), record.selected.model_sha256)
     if not record.frozen:
         return stored
-    frozen = unchanging(build_network(record.spec, _starting_weights(folder, record, cache)))
+    frozen = unchanging(build_network(record.spec, starting_weights(folder, record, cache)))
     frozen = {name: tensor for name, tensor in frozen.items() if name not in record.frozen.without}
     if digest(frozen) != record.frozen.sha256:
         raise InputError(
@@ -32,10 +32,10 @@ def whole_model(folder: RunFolder, record: Record, cache: Path | None = None) ->
 
 def clip_file(folder: RunFolder, record: Record, cache: Path | None) -> Path | None:
     """The file with a run's CLIP model, if it has one. Its description and text tower are in no state."""
-    return _starting_weights(folder, record, cache) if record.spec.settings.has_clip else None
+    return starting_weights(folder, record, cache) if record.spec.settings.has_clip else None
 
 
-def _starting_weights(folder: RunFolder, record: Record, cache: Path | None) -> Path | None:
+def starting_weights(folder: RunFolder, record: Record, cache: Path | None) -> Path | None:
     """Find the file of the weights that a run began with, or make it again."""
     claim, settings = folder.claim(), record.spec.settings
     planned = claim and claim.study.cache

@@ -16,8 +16,8 @@ from feddg_bench.store.identity import OWN_BACKBONE, DataSpec
 PRESET_WARNINGS = {
     "demo": "a toy protocol",
     "cpu": "a reduced protocol, not comparable with published figures",
-    "probe": "a frozen backbone, not the GA paper's protocol",
-    "clip": "a pretrained CLIP, not the GA paper's protocol",
+    "probe": "a frozen backbone",
+    "clip": "a pretrained CLIP",
 }
 SEEN_BY_CLIP = "CLIP may have seen these images in its own training."
 _BACKBONE_SETTINGS = ("backbone", "pretrained", "weights", "train", "freeze")
@@ -124,7 +124,7 @@ def protocol_text(table: Results) -> str:
         f"{text}.",
         copies_text(table),
         SEEN_BY_CLIP if table.spec.settings.has_clip else "",
-        _tuning_text(table),
+        tuning_text(table),
         "The data names its own clients." if data.natural_clients else "",
         fixed_split_text(data),
     )
@@ -156,11 +156,11 @@ def copies_text(table: Results) -> str:
     ]
     if not texts:
         return ""
-    fate = "are not scored" if table.spec.settings.copies == "skip" else "ARE SCORED (copies=score)"
+    fate = "are not scored" if table.spec.settings.copies == "skip" else "ARE SCORED"
     return f"Exact copies of training images {fate}: {first_few(texts, 8)} in a run."
 
 
-def _tuning_text(table: Results) -> str:
+def tuning_text(table: Results) -> str:
     if not (tuning := table.rows[0].tuning):
         return ""
     score = "source validation" if tuning.rule == SOURCE_VAL.name else "the validation domain"

@@ -8,12 +8,14 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from feddg_bench.config.settings import CLIP
-from feddg_bench.config.study import Study
+from feddg_bench.config.study import RESULTS, Study
 from feddg_bench.config.values import as_text, is_content_name
 from feddg_bench.data.catalog import KNOWN
 from feddg_bench.reporting.notes import distinct, has_given_words
+from feddg_bench.reporting.tables.table import Hint
 from feddg_bench.results.results import Results
 from feddg_bench.results.rows import Row
+from feddg_bench.store.bundle import is_unpacked
 from feddg_bench.store.claims import Claim
 
 
@@ -41,7 +43,9 @@ def row_commands(table: Results, row: Row, cells: Sequence[tuple[str, int]]) -> 
     if not cells:
         return Remedies([], [])
     # A run that was asked for goes on in its own store, under its own settings.
-    asked = {(run.target, run.seed): (run.recipe, run.stored.store) for run in _stored(table, row)}
+    asked = {
+        (run.target, run.seed): (run.recipe, _to_train_in(run.stored.store)) for run in _stored(table, row)
+    }
     usual = next(iter(asked.values()))
     by_origin = defaultdict(list)
     for cell in cells:
@@ -52,14 +56,16 @@ def row_commands(table: Results, row: Row, cells: Sequence[tuple[str, int]]) -> 
             study = _study_of(table, row, recipe)
         except _Unknown as lost:
             return Remedies(
-                [], [f"No command is given for {row.label}: the store doesn't say where {lost} is."]
+                [], [Hint(f"No command is given for {row.label}: the store doesn't say where {lost} is.")]
             )
         spelling = dict(zip(table.data.domains, recipe.spec.data.domains, strict=True))
         commands += [
             study.replace(targets=[spelling[name] for name in targets], seeds=seeds, results=store).command()
             for targets, seeds in _rectangles(own)
         ]
-    notes = [f"A command fills {row.label} only while its parts' code is as it was for that row."]
+    notes: list[str] = [
+        Hint(f"A command fills {row.label} only while its parts' code is as it was for that row.")
+    ]
     return Remedies(commands, notes if row.code else [])
 
 
@@ -71,7 +77,7 @@ def suite_command(
         studies = {row: _study_of(table, row, row) for row in table.rows}
     except _Unknown as lost:
         return Remedies(
-            [], [f"No command is given for the missing rows: the store doesn't say where {lost} is."]
+            [], [Hint(f"No command is given for the missing rows: the store doesn't say where {lost} is.")]
         )
     first = table.rows[0]
     study = studies[first].replace(
@@ -82,13 +88,17 @@ def suite_command(
         plugins=list(dict.fromkeys(plugin for own in studies.values() for plugin in own.plugins)),
         targets=table.targets,
         seeds=table.seeds(first),
-        results=_stored(table, first)[0].stored.store,
+        results=_to_train_in(_stored(table, first)[0].stored.store),
     )
     if other_dataset:
         study = study.replace(
             datasets=[other_dataset], targets=[], classes=[], columns={}, class_names=None, data=None
         )
     return Remedies([study.command()], [])
+
+
+def _to_train_in(store: Path) -> Path:
+    return RESULTS if is_unpacked(store) else store
 
 
 def _stored(table: Results, row: Row) -> list[Any]:
@@ -121,6 +131,7 @@ def _study_of(table: Results, row: Row, recipe: Row) -> Study:
         plugins=own.study.plugins if own else [],
         settings={name: value for name, value in _given_settings(recipe, own).items() if name not in inline},
         classes=data.classes if data.class_subset else [],
+        columns=places.columns,
         class_names=places.class_names if has_given_words(data) else None,
         skip_unreadable=bool(data.skipped),
         trials=tuning.trials if tuning else None,

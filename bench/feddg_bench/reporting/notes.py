@@ -7,6 +7,7 @@ from feddg_bench.config.recipe import CLIP_BASELINE
 from feddg_bench.data.class_words import as_words
 from feddg_bench.errors import first_few
 from feddg_bench.reporting.sharing import without_folders
+from feddg_bench.reporting.tables.table import Hint
 from feddg_bench.results.pairing import precisions_of_pairs
 from feddg_bench.results.results import Results
 from feddg_bench.results.rows import Row
@@ -30,7 +31,11 @@ def caveats(rows: Iterable[Row]) -> list[str]:
 
 def clip_notes(rows: Sequence[Row]) -> list[str]:
     """State the texts that rows on CLIP classify by, and point to its baseline if that is missing."""
-    on_clip, titles, notes = [row for row in rows if row.spec.settings.has_clip], defaultdict(list), []
+    on_clip, titles, notes = (
+        [row for row in rows if row.spec.settings.has_clip],
+        defaultdict(list),
+        list[str](),
+    )
     for row in (row for row in on_clip if row.spec.data.class_words):
         prompt = "searched" if "prompt" in row.searched else f"“{row.spec.settings.prompt}”"
         titles[prompt].append(row.spec.method.title)
@@ -43,7 +48,9 @@ def clip_notes(rows: Sequence[Row]) -> list[str]:
         notes.append(f"The prompts differ: {'; '.join(texts)}.")
     if on_clip and all(row.spec.method.trains for row in on_clip):
         ending = "." if titles else ", with head=text."
-        notes.append(f"The natural baseline for CLIP is missing. Add the recipe {CLIP_BASELINE}{ending}")
+        notes.append(
+            Hint(f"The natural baseline for CLIP is missing. Add the recipe {CLIP_BASELINE}{ending}")
+        )
     return notes
 
 
@@ -85,12 +92,10 @@ def _remarks(table: Results, row: Row) -> Iterator[str]:
     if row.by_source and table.rule.reads_target:
         yield f"{method.name} takes the ORACLE's best source for each target."
     elif row.by_source:
-        yield f"{method.name} is the mean over the sources, each used alone. The CSV has each."
+        yield f"{method.name} is the mean over the sources, each used alone."
     if row.code:
-        yield (
-            "Rows with a code in brackets have one name but differ in their code, version, files or"
-            " defaults. --where code=CODE chooses one."
-        )
+        yield "Rows with a code in brackets have one name, and differ in code, version, files or defaults."
+        yield Hint("--where code=CODE chooses one.")
 
 
 def like_note(row: Row) -> str:
@@ -130,7 +135,7 @@ def gap_notes(table: Results) -> list[str]:
     if table.trial_count and incomplete:
         notes.append("A tuned cell stays empty until all of its trials have ended.")
     elif (table.runs.state == "unfinished").any():
-        notes.append("Unfinished runs give no score. The report's --partial shows their rounds so far.")
+        notes += ["Unfinished runs give no score.", Hint("The report's --partial shows their rounds so far.")]
     if any(len(table.seeds(row)) > 1 for row in incomplete):
         notes.append(
             "(k/n) marks a mean over k of n seeds. An average uses only seeds that have every target."

@@ -108,10 +108,9 @@ class Report:
 
     def gains_frame(self) -> pd.DataFrame:
         """A line for each gain. A frame has no notes, so a missing control is told as a warning."""
-        for note in control_notes(
-            [gain for table in self.results.tables for gain in self._gains.within(table)]
-        ):
-            log.warning(note)
+        gains = [gain for table in self.results.tables for gain in self._gains.within(table)]
+        if missing := list(control_notes(gains)):
+            log.warning(" ".join(missing))
         return self._gains_frame()
 
     def tables(self, brief: bool = False) -> list[Table]:
@@ -134,16 +133,27 @@ class Report:
         return self.tables()
 
     def _suite_tables(self, brief: bool = False, with_scores: bool = True) -> list[Table]:
-        tables: list[Table | None] = []
+        tables: list[Table] = []
         for suite, panels, main in self._filled_suites:
+            own: list[Table | None] = []
             if with_scores:
-                tables += [all_domains_table(suite, panels, main), main]
-                tables += [published_table(suite, panels), official_table(suite, panels)]
+                own += [all_domains_table(suite, panels, main), main]
+                twins = published_table(suite, panels), official_table(suite, panels)
+                own += [twin and replace(twin, leading=True) for twin in twins]
             if not brief:
-                tables.append(protocol_table(suite, panels, main))
+                own += [protocol_table(suite, panels, main), *self._chosen_for(suite, panels)]
             if self.partial:
-                tables.append(on_track_table(suite, panels))
-        return list(filter(None, tables))
+                own.append(on_track_table(suite, panels))
+            names = [table.name for table in own if table]
+            tables += [
+                replace(table, related=[n for n in names if n != table.name]) for table in own if table
+            ]
+        return tables
+
+    def _chosen_for(self, suite: Suite, panels: Sequence[Panel]) -> Iterator[Table]:
+        for table in (panel.results for panel in panels if panel.results and suite.trials):
+            name = f"{suite.name}-chosen" + (f"-{table.data_name}" if len(panels) > 1 else "")
+            yield replace(chosen_table(table), name=name, heading=f"Chosen settings on {table.data.title}")
 
     def _standard_tables(
         self, table: Results, brief: bool, with_scores: bool
@@ -158,7 +168,8 @@ class Report:
             yield "More on the gains", detail_table(table, gains), False
             if len(gains[0].cells.columns) > 1 and len(table.targets) <= MOST_TARGET_COLUMNS:
                 yield "Gains by target", by_target_table(table, gains), False
-        if len(table.trials):
+        in_suites = {row.key for own in self._panels for panel in own for row in panel.rows.values()}
+        if len(table.trials) and (brief or not in_suites >= {row.key for row in table.rows}):
             yield "Chosen settings", chosen_table(table), False
         if self.per_class and finished:
             yield "Classes", class_table(table), False
@@ -209,7 +220,9 @@ class Report:
     def _page(self, tables: Sequence[Table], plots: "Sequence[tuple[Plot, Picture]]") -> str:
         from feddg_bench.reporting.page import as_page
 
-        titled = [(f"{suite.name}: {table.data.title}", table) for suite, *_, table in self._titled_by_suites]
+        titled = [
+            (f"{table.data.title}: {suite.heading}", table) for suite, *_, table in self._titled_by_suites
+        ]
         return as_page(tables, plots, self._in_typed_order, titled)
 
     def printed(self, format: str, colour: bool = False, brief: bool = False) -> str:

@@ -52,6 +52,12 @@ def mean_curves(table: Results, row: Row, rounds: pd.DataFrame) -> pd.DataFrame:
     return _named(row, over_seeds.reset_index())
 
 
+def against_traffic(curves: pd.DataFrame, rounds: pd.DataFrame) -> pd.DataFrame:
+    """Add to a row's mean curves the mean of the bytes that its runs had sent by each round."""
+    sent = rounds.drop_duplicates(["run", "round"]).groupby("round").bytes_sent.mean()
+    return curves.assign(bytes=curves["round"].map(sent))
+
+
 def weight_curves(table: Results, row: Row, rounds: pd.DataFrame) -> pd.DataFrame:
     """A client's weight and gap by round, as means over the seeds and a domain's participants."""
     domains = table.data.domains

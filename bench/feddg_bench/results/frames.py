@@ -23,7 +23,7 @@ RUN_COLUMNS = (
 HISTORY_COLUMNS = (
     "dataset", "recipe", "target", "seed", "round", "client", "weight", "local_loss", "global_loss",
     "local_accuracy", "global_accuracy", "source_val", "target_accuracy", "preset", "protocol", "run",
-    "caveat",
+    "caveat", "bytes_sent",
 )  # fmt: skip
 GAIN_COLUMNS = (
     "dataset", "recipe", "over", "gain", "low", "high", "verdict", "domain_low", "domain_high",

@@ -19,6 +19,7 @@ from feddg_bench.results.naming import named_rows
 from feddg_bench.results.results import LEFT_OUT, Results, runs_frame, scored_line
 from feddg_bench.results.rows import Row
 from feddg_bench.results.selection import SOURCE_VAL, Rule
+from feddg_bench.store.bundle import as_stores
 from feddg_bench.store.plans import SEARCH_SEED, Plan, Tuning
 from feddg_bench.store.runs import RunFolder
 
@@ -36,6 +37,7 @@ def load(
     """Read the runs of a plan, or else all the chosen runs of these stores."""
     if not stores:
         raise InputError("Name at least one store of runs.")
+    stores = as_stores(stores)
     if rule.reads_target and metric not in (None, ACCURACY):
         raise InputError(f"Rounds keep only their accuracy, so --select {rule.name} takes no other --metric.")
     lines = [
@@ -103,9 +105,19 @@ def _chosen_and_trials(tuning: Tuning, lines: Sequence[Line]) -> tuple[list[Line
     return reported, searched
 
 
+def finished_tables(results: Results) -> list[Results]:
+    """Each table's rows that have a finished run."""
+    found = [
+        table.only(rows) for table in results.tables if (rows := list(filter(table.summaries, table.rows)))
+    ]
+    if not found:
+        raise InputError("None of the chosen runs has finished. `bench status` lists them.")
+    return found
+
+
 def one_finished_run(stores: Sequence[Path], chosen: Filter, id_start: str) -> RunFolder:
     """Find the one training that a command means. Of a search's trials, only the chosen ones count."""
-    lines: list[Any] = chosen.apply([line for store in stores for line in lines_of_store(store)])
+    lines: list[Any] = chosen.apply([line for store in as_stores(stores) for line in lines_of_store(store)])
     if any(line.recipe.tuning for line in lines):
         runs = load(stores, None, chosen).runs
         lines = [*(line for line in lines if not line.recipe.tuning), *runs[runs.trial.notna()].itertuples()]

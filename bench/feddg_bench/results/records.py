@@ -15,7 +15,7 @@ from feddg_bench.store.records import Record, Round, logged_column
 
 _MOST_BYTES_IN_MEMORY = 10_000_000
 CLIENT_SCORES = ("weight", "local_loss", "global_loss", "local_accuracy", "global_accuracy")
-ROUND_SCORES = ("source_val", "target_accuracy", "val_domain")
+ROUND_SCORES = ("source_val", "target_accuracy", "bytes_sent", "val_domain")
 _client_scores, _round_scores = attrgetter(*CLIENT_SCORES), attrgetter(*ROUND_SCORES)
 
 
@@ -79,8 +79,8 @@ def _turns(run: int, number: int, played: Round) -> list[tuple[Any, ...]]:
 def _history(lines: pd.DataFrame, turns: list[tuple[Any, ...]], logged: list[dict[str, Any]]) -> pd.DataFrame:
     history = pd.DataFrame(turns, columns=["run", "round", "client", *CLIENT_SCORES, *ROUND_SCORES])
     # Small types, since a large store has millions of turns.
-    types = {"run": "int32", "round": "int32", "client": "category"}
-    history = history.astype(types | dict.fromkeys([*CLIENT_SCORES, *ROUND_SCORES], float))
+    types = {"run": "int32", "round": "int32", "client": "category", "bytes_sent": "int64"}
+    history = history.astype(dict.fromkeys([*CLIENT_SCORES, *ROUND_SCORES], float) | types)
     of_lines = lines[["target", "seed", "state"]].astype(
         {"target": "category", "seed": "int32", "state": "category"}
     )

@@ -37,9 +37,13 @@ def _head(body: bytes, format: int) -> bytes:
     return f'{{"format": {format}, "sha256": "{hashlib.sha256(body).hexdigest()}", "body": '.encode()
 
 
-def write(path: Path, document: BaseModel) -> None:
+def as_bytes(document: BaseModel) -> bytes:
     body = canonical_json(json.loads(document.model_dump_json()))
-    write_atomically(path, _head(body, format_of(type(document))) + body + b"}\n")
+    return _head(body, format_of(type(document))) + body + b"}\n"
+
+
+def write(path: Path, document: BaseModel) -> None:
+    write_atomically(path, as_bytes(document))
 
 
 def is_ours_or_absent(path: Path) -> bool:

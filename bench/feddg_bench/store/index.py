@@ -43,6 +43,7 @@ class Summary(Frozen):
     stages: dict[str, StageRecord]
     by_val_domain: KeptModel | None = None
     copies: Copies | None = None
+    trained_parameters: int | None = None
 
 
 class Template(Frozen):

@@ -46,7 +46,7 @@ def merge(sources: Sequence[Path], results: Path) -> Iterator[Merged]:
     for store in sources:
         merge_plans(store, results)
     for source in folders:
-        yield _merge_run(source, RunFolder(results, source.id))
+        yield merge_run(source, RunFolder(results, source.id))
 
 
 def _source_folders(source: Path, results: Path) -> list[RunFolder]:
@@ -56,7 +56,7 @@ def _source_folders(source: Path, results: Path) -> list[RunFolder]:
     return run_folders(source)
 
 
-def _merge_run(source: RunFolder, target: RunFolder) -> Merged:
+def merge_run(source: RunFolder, target: RunFolder) -> Merged:
     try:
         theirs = source.record()
     except (InputError, OSError) as error:

@@ -139,7 +139,7 @@ class Copies(Frozen):
 class Record(Frozen):
     """A finished training."""
 
-    FORMAT: ClassVar[int] = 2
+    FORMAT: ClassVar[int] = 3
 
     spec: RunSpec
     selected: KeptModel
@@ -158,7 +158,8 @@ class Record(Frozen):
     by_val_domain: KeptModel | None = None
     """The model that the validation domains chose, if the run has any."""
     copies: Copies | None = None
-    """None if they were not counted."""
+    trained_parameters: int | None = None
+    """These two are None if they were not counted."""
 
     @property
     def chosen_models(self) -> list[KeptModel]:

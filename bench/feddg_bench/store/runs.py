@@ -12,6 +12,7 @@ from pydantic import BaseModel
 from feddg_bench.config.study import WHILE_LEADING
 from feddg_bench.errors import InputError, first_few, missing
 from feddg_bench.store import documents
+from feddg_bench.store.bundle import as_stores
 from feddg_bench.store.claims import Claim
 from feddg_bench.store.documents import Damaged
 from feddg_bench.store.identity import PartSpec
@@ -171,7 +172,7 @@ def run_ids(results: Path) -> list[str]:
             f"{missing('results folder', results)} `bench run` makes one, and --results names another."
         )
     if not results.is_dir():
-        raise InputError(f"'{results}' is a file. --results takes a folder.")
+        raise InputError(f"'{results}' is a file, and this command's --results takes a folder.")
     return sorted(entry.name for entry in results.iterdir() if re.fullmatch(r"[0-9a-f]{16}", entry.name))
 
 
@@ -180,7 +181,10 @@ def find_run(name: str, stores: Sequence[Path]) -> RunFolder:
     if any(Path(name, file).is_file() for file in ("record.json", "plan.json")):
         return RunFolder(Path(name).absolute().parent, Path(name).absolute().name)
     found = [
-        folder for store in stores for folder in run_folders(store) if folder.id.startswith(name.lower())
+        folder
+        for store in as_stores(stores)
+        for folder in run_folders(store)
+        if folder.id.startswith(name.lower())
     ]
     if not found:
         raise InputError(

@@ -15,7 +15,7 @@ from feddg_bench.config.recipe import member_settings
 from feddg_bench.config.registry import Registry
 from feddg_bench.config.request import MAX_RUNS
 from feddg_bench.config.resolve import Recipe, recipe_texts
-from feddg_bench.config.settings import CLIP, Settings
+from feddg_bench.config.settings import CLIP, Settings, unused_settings
 from feddg_bench.config.study import Study, StudyRow
 from feddg_bench.config.values import as_text
 from feddg_bench.data.cache import cache_folder
@@ -28,7 +28,7 @@ from feddg_bench.models.clip import clip_folder
 from feddg_bench.results.typed import same_value
 from feddg_bench.store.plans import PlannedRow
 from feddg_bench.study.datasets import Datasets, ListedData
-from feddg_bench.study.fitting import fit_settings, unused_settings
+from feddg_bench.study.fitting import fit_settings
 from feddg_bench.study.recipes import resolve_recipes, training_key
 from feddg_bench.study.resources import choose_preset
 
@@ -94,6 +94,7 @@ class Block:
             **{name: path.expanduser().absolute() for name in files if (path := getattr(study, name))},
             datasets=list(map(_absolute_dataset, study.datasets)),
             plugins=[path.absolute() for path in study.plugins],
+            reuse=[path.absolute() for path in study.reuse],
             results=study.results.absolute(),
             settings={name: as_text(value) for name, value in flatten(study.settings).items()},
             vary={name: list(map(as_text, values)) for name, values in study.vary.items()},

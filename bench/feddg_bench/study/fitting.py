@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from feddg_bench.config.layers import Layers
 from feddg_bench.config.resolve import Recipe
-from feddg_bench.config.settings import CLIP, Settings
+from feddg_bench.config.settings import CLIP, Settings, unused_settings
 from feddg_bench.data.copies import has_copies
 from feddg_bench.data.listing import Listing
 from feddg_bench.data.partition import count_clients
@@ -13,28 +13,6 @@ from feddg_bench.data.splits import federations
 from feddg_bench.data.table import ImageTable
 from feddg_bench.errors import InputError
 from feddg_bench.store.identity import DataSpec
-
-
-def unused_settings(settings: Settings) -> dict[str, str]:
-    """Name the settings that have no effect, each with the setting that is the cause."""
-    train = f"train={settings.train}"
-    other_optimizers = ["beta1", "beta2", "eps"] if settings.optimizer == "sgd" else ["momentum"]
-    causes = dict.fromkeys(other_optimizers, f"optimizer={settings.optimizer}")
-    if settings.train != "lora":
-        causes |= dict.fromkeys(["lora_rank", "lora_merge"], train)
-    if settings.train != "all":
-        causes |= dict.fromkeys(["freeze", "freeze_bn"], train)
-    if settings.train not in ("head", "adapter"):
-        causes["views"] = train
-    if settings.clients_per_round == 1:
-        causes["client_dropout"] = "clients_per_round=1"
-    if settings.head != "text":
-        causes["prompt"] = f"head={settings.head}"
-    else:
-        causes["head_init"] = "head=text"
-    if settings.has_clip:
-        causes["pretrained"] = f"backbone={settings.backbone}"
-    return causes
 
 
 def fit_settings(layers: Layers, recipes: Sequence[Recipe]) -> Settings:

@@ -41,6 +41,8 @@ class Planned:
 
 def plan(study: Study, resources: Resources) -> Planned:
     rule = _checked_rule(study)
+    if study.results.is_file():
+        raise InputError(f"--results '{study.results}' is a file, and no folder. Give a bundle to --reuse.")
     device = worker_device(resources)
     blocks = blocks_of(study, device)
     seeds, trials = len(study.seeds), study.trials or 1

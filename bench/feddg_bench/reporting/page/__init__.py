@@ -1,6 +1,7 @@
 """The report as one HTML file that needs no network and no server. Its curves are drawn by uPlot."""
 
 import base64
+import textwrap
 from collections.abc import Sequence
 from itertools import accumulate
 from pathlib import Path
@@ -21,6 +22,10 @@ if TYPE_CHECKING:
 
 MOST_IMAGE_BYTES = 2_500_000
 """Plots beyond this are named, and not embedded."""
+
+
+def heading(table: Table) -> str:
+    return table.heading or textwrap.shorten(table.caption.partition(". ")[0], 70, placeholder=" …")
 
 
 def as_page(
@@ -45,6 +50,8 @@ def as_page(
         unshown=[plot for plot, _ in plots[fitting:]],
         curves=curve_sets([*of_suites, *named]),
         details=row_details(named),
+        headings={table.name: heading(table) for table in tables},
+        data_sets=list({table.data.title: table.data for table in results}.values()),
         most_clients=MOST_CLIENTS,
         anchor=anchor,
         as_latex=as_latex,

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from feddg_bench.reporting.commands import Remedies, row_commands
+from feddg_bench.reporting.sharing import shareable_command
 from feddg_bench.reporting.tables.classes import row_class_table
 from feddg_bench.reporting.tables.table import Table, cells
 from feddg_bench.results.results import LEFT_OUT, Results
@@ -12,6 +13,7 @@ from feddg_bench.results.typed import setting_text
 from feddg_bench.system.files import json_digest
 
 MOST_CLASS_CELLS = 100_000
+MOST_RUNS_WITH_COMMANDS = 2000
 _TOO_MANY = "There are too many classes for this page. `bench report --per-class` lists their scores."
 
 
@@ -32,15 +34,15 @@ def anchor(row: Row) -> str:
 def row_details(named: Sequence[tuple[str, Results]]) -> list[tuple[str, list[RowDetails]]]:
     """Each table's name, with the details of its rows."""
     size = sum(len(table.rows) * len(table.targets) * len(table.data.classes) for _, table in named)
+    run_count = sum(len(table.runs) for _, table in named)
 
     def details(table: Results, row: Row) -> RowDetails:
         classes = (
             row_class_table(table, row) if size <= MOST_CLASS_CELLS else Table("", _TOO_MANY, [], [], "")
         )
         places = dict.fromkeys(zip(table.of(row).target, table.of(row).seed, strict=True))
-        return RowDetails(
-            row, _settings(row), _runs_table(table, row), classes, row_commands(table, row, [*places])
-        )
+        runs = _runs_table(table, row, with_commands=run_count <= MOST_RUNS_WITH_COMMANDS)
+        return RowDetails(row, _settings(row), runs, classes, row_commands(table, row, [*places]))
 
     return [(name, [details(table, row) for row in table.rows]) for name, table in named]
 
@@ -50,7 +52,7 @@ def _settings(row: Row) -> list[str]:
     return [setting_text(k, value) for k, value in settings.items() if k not in row.spec.data.idle_settings]
 
 
-def _runs_table(table: Results, row: Row) -> Table:
+def _runs_table(table: Results, row: Row, with_commands: bool) -> Table:
     header, body = ["Target", "Seed", "Round", table.metric.title, "Source val", "Run"], []
     for run in (run for run in table.of(row).itertuples() if run.stored and run.state != LEFT_OUT):
         texts = [run.target + (f" from {run.source}" if run.source else ""), run.seed]
@@ -61,7 +63,13 @@ def _runs_table(table: Results, row: Row) -> Table:
         if row.tuning:
             drawn = ", ".join(setting_text(*each) for each in run.drawn.items())
             texts.append("–" if run.trial is None else drawn or "the defaults")
+        if with_commands:
+            commands = row_commands(table, row, [(run.target, run.seed)]).commands
+            texts.append(" ".join(map(shareable_command, commands)) or "–")
         body.append(cells(*texts))
     if row.tuning:
         header.append("Chosen settings")
-    return Table("", "", header, body, "lrrrr".ljust(len(header), "l"))
+    if with_commands:
+        header.append("Command")
+    caption = "" if with_commands else "For one run, change the row's --targets and --seeds."
+    return Table("", caption, header, body, "lrrrr".ljust(len(header), "l"))

@@ -1,4 +1,4 @@
-// Sorting tables, copying their LaTeX, and opening the row that a link leads to.
+// Sorting and scrolling tables, copying their LaTeX, and opening the row that a link leads to.
 
 const alphabet = new Intl.Collator("en", { numeric: true });
 const UNITS = { kB: 1e3, MB: 1e6, GB: 1e9, TB: 1e12 };
@@ -64,7 +64,19 @@ function openLinkedRow(hash) {
   if (details) details.open = true;
 }
 
+// Say so where a table has more columns than fit, and fade each edge that hides some.
+function watchEdges(box) {
+  const update = () => {
+    box.previousElementSibling.hidden = box.scrollWidth <= box.clientWidth + 1;
+    box.classList.toggle("moved", box.scrollLeft > 0);
+    box.classList.toggle("cut", box.scrollLeft + box.clientWidth < box.scrollWidth - 1);
+  };
+  new ResizeObserver(update).observe(box);
+  box.addEventListener("scroll", update);
+}
+
 document.querySelectorAll(".scroll table").forEach(makeSortable);
+document.querySelectorAll(".scroll").forEach(watchEdges);
 for (const button of document.querySelectorAll(".copy")) {
   button.hidden = false;
   button.addEventListener("click", () => copyLatex(button));

@@ -39,13 +39,15 @@ from feddg_bench.system.files import file_stem
 
 def standard_plots(stem: str, table: Results, comparisons: Sequence[Comparison]) -> Iterator[Plot]:
     """Plot scores by round and against traffic, moving weights, the gains, and what was logged."""
-    trainings, means, weights, logged = table.trainings, {}, {}, {}
+    trainings, means, by_traffic, weights, logged = table.trainings, {}, {}, {}, {}
     for row in (row for row in trainings.rows if len(trainings.cells(row))):
         rounds = curves.finished_rounds(trainings, row)
         if any(summary.logged_names for summary in trainings.summaries(row)):
             logged[row] = curves.logged_curves(row, rounds)
         if len(trainings.scores(row)):
             means[row] = curves.mean_curves(trainings, row, rounds)
+            if not row.is_reference and not trainings.costs(row, frozen_counted=True):
+                by_traffic[row] = curves.against_traffic(means[row], rounds)
             if row.spec.weighting.controls:
                 weights[row] = curves.weight_curves(trainings, row, rounds)
     if means:
@@ -57,6 +59,8 @@ def standard_plots(stem: str, table: Results, comparisons: Sequence[Comparison])
             caption += f" Source validation is in {selecting.words}."
         lines = RecipeLines(_draw_mean, "Round", _measures(frame := pd.concat(means.values())), "measure")
         yield from lines.plots(f"{stem}-rounds", frame, caption, table, list(means))
+        if by_traffic:
+            yield from _against_traffic(stem, table, by_traffic, caption)
     if complete := [row for row in table.federated if len(table.scores(row))]:
         yield _traffic_plot(stem, table, complete)
     drawn: Counter[str] = Counter()
@@ -84,6 +88,23 @@ def unfinished_plots(table: Results) -> Iterator[Plot]:
     else:
         lines = RecipeLines(_draw_runs, "Round", _measures(frame), "measure")
         yield from lines.plots(name, frame, caption, table, rows, warning)
+
+
+def _against_traffic(
+    stem: str, table: Results, by_row: dict[Row, pd.DataFrame], caption: str
+) -> Iterator[Plot]:
+    frame = pd.concat(by_row.values())
+    unit, unit_name = _traffic_unit(frame)
+
+    def draw(axis: Axes, curve: pd.DataFrame, style: Style) -> None:
+        _draw_mean(axis, curve.assign(round=curve.bytes / unit), style)
+
+    def set_ticks(axis: Axes, most: int) -> None:
+        axis.locator_params(axis="x", nbins=most)
+
+    lines = RecipeLines(draw, f"Sent so far ({unit_name})", _measures(frame), "measure", set_ticks)
+    caption = caption.replace("by round", "against the bytes sent up and down by the end of each round")
+    return lines.plots(f"{stem}-traffic", frame, caption, table, list(by_row))
 
 
 def _traffic_plot(stem: str, table: Results, rows: Sequence[Row]) -> Plot:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import groupby
 
+from feddg_bench.reporting.suites.columns import Column, further_column
 from feddg_bench.reporting.suites.notes import caption, remedies, table_notes
 from feddg_bench.reporting.suites.panels import Panel
 from feddg_bench.reporting.suites.quoted import QUOTED, quoted_by_place, quoted_cell
@@ -20,9 +21,6 @@ from feddg_bench.store.identity import marks
 
 log = logging.getLogger(__name__)
 
-Column = tuple[str, list[Cell]]
-"""A heading, and a cell for each of the suite's lines."""
-
 
 def suite_table(suite: Suite, panels: Sequence[Panel], results: Results) -> Table:
     """Lay out the table, and warn if it will be too small to read."""
@@ -33,15 +31,15 @@ def suite_table(suite: Suite, panels: Sequence[Panel], results: Results) -> Tabl
         caption=caption(suite, panels, shown),
         notes=table_notes(suite, panels) + gaps.notes,
         commands=gaps.commands,
-        heading=suite.name,
+        heading=suite.heading,
         leading=True,
         environment=suite.environment,
         label=suite.label,
         caption_latex=suite.caption_latex,
     )
     if not suite.title:  # Such a table is made for a paper's main text.
-        table.drawn_rules, table.tight = True, measure.is_too_wide(table) and suite.environment != "tabular"
-        _warn_if_too_small(suite, panels, table)
+        table.drawn_rules = True
+        _warn_if_too_small(suite, panels, measure.fitted(table))
     return table
 
 
@@ -69,6 +67,7 @@ def _a_column_for_each_row(suite: Suite, panels: Sequence[Panel]) -> Table:
     for panel in panels:
         scores = score_cells(panel)
         for place, row in panel.rows.items():
+            scores[place].row = row
             if suite.lines[place].on:  # Its column's heading stands for several recipes.
                 scores[place].text += row.dagger + marks(row.parts)
         headings = [panel.title, twin_heading(suite, panels)]
@@ -151,7 +150,8 @@ def _panel_columns(panel: Panel) -> list[Column]:
             cells[place] = quoted_cell(figures.get(target), suite.decimals)
         columns.append((letter, cells))
     for place, row in panel.rows.items():
-        columns[-1][1][place].row = None if suite.weighting else row
+        columns[-1][1][place].row = row
+    columns += (further_column(panel, name) for name in suite.columns)
     if suite.baseline:
         places = range(len(suite.lines))
         columns.append(("Gain", [_gain_cell(panel, place) for place in places]))
@@ -191,6 +191,6 @@ def _warn_if_too_small(suite: Suite, panels: Sequence[Panel], table: Table) -> N
     }
     log.warning(
         f"{suite.source}: the table would shrink to about {size:.1f} pt in a CVPR"
-        f" {'column' if suite.environment == 'table' else 'page'}, and {measure.SMALLEST} pt is the least"
+        f" {'column' if table.environment == 'table' else 'page'}, and {measure.SMALLEST} pt is the least"
         f" that reads well. Try {', or '.join([*filter(options.get, options), 'shorter titles'][:3])}."
     )

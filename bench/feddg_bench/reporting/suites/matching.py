@@ -3,10 +3,11 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
+from pathlib import Path
 from typing import Any, TypeVar
 
 from feddg_bench.config.recipe import parse
-from feddg_bench.config.settings import PER_ROW_SETTINGS, table_settings
+from feddg_bench.config.settings import CLIP, PER_ROW_SETTINGS, table_settings
 from feddg_bench.config.values import as_text, is_content_name
 from feddg_bench.data.names import key
 from feddg_bench.errors import InputError
@@ -101,8 +102,12 @@ class Matcher:
         )
 
     def _has_other_files(self, place: int, row: Row) -> bool:
+        """Tell whether a line names a file that is here, and is not the one that the row had."""
         files = {
-            k: path for k, path in self.asked(place, row).items() if is_content_name(row.settings.get(k))
+            name: path
+            for name, path in self.asked(place, row).items()
+            if is_content_name(row.settings.get(name))
+            and (is_content_name(path) or Path(str(path).removeprefix(CLIP)).expanduser().exists())
         }
         return not has_all(row, files)
 

@@ -1,23 +1,29 @@
 """A suite's caption, what stands under its table, and the commands that fill its gaps."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
 from feddg_bench.config.study import Study
 from feddg_bench.reporting import captions, notes
 from feddg_bench.reporting.commands import Remedies, fill_commands, joined, suite_command
+from feddg_bench.reporting.suites.columns import column_note
 from feddg_bench.reporting.suites.panels import Panel
 from feddg_bench.reporting.suites.quoted import QUOTED
 from feddg_bench.reporting.suites.suite import Suite
 from feddg_bench.reporting.tables.gains import correction_text, gain_notes
+from feddg_bench.reporting.tables.table import Hint
 from feddg_bench.results.results import Results
 from feddg_bench.results.rows import Row
 from feddg_bench.results.selection import SOURCE_VAL
 from feddg_bench.results.typed import asked_settings, setting_text
 
 _SPREADS = {"sd": "Mean ± SD", "se": "Mean ± standard error", "none": "Mean"}
-_COPIES_SCORED = "This protocol also scores exact copies of training images (copies=score)."
+_ALWAYS = ""
+"""The kind of the notes that no suite can leave out: what a mark means, and what is missing."""
+
+_Note = tuple[str, str]
+"""A kind, as in a suite's `notes`, and a text."""
 
 
 def blocks_of(panels: Sequence[Panel]) -> list[Results]:
@@ -41,26 +47,48 @@ def caption(suite: Suite, panels: Sequence[Panel], shown: Results) -> str:
 
 
 def table_notes(suite: Suite, panels: Sequence[Panel]) -> list[str]:
-    """How to read the cells, and then each caveat and gap."""
-    blocks = blocks_of(panels)
-    rows = [row for block in blocks for row in block.rows]
-    found = [captions.sentences(*_legend(suite, panels))] if blocks else []
-    if any(line.quoted for line in suite.rows):
-        found.append(f"{QUOTED} Quoted from another paper, under its protocol: not run here, and not ranked.")
-    if suite.title:
-        found += notes.row_notes(*blocks)
-    else:
-        found += notes.caveats(rows) + captions.unusual_data(blocks) + notes.clip_notes(rows)
-        found += [notes.like_note(row) for row in rows if row.like]
-        if staged := notes.distinct(row.title for row in rows if row.stage):
-            found.append(f"Adapted to unlabelled target images, and ranked apart: {', '.join(staged)}.")
+    """How to read the cells, and then each caveat and gap, of the kinds that the suite asks for."""
+
+    def wanted(found: Iterable[_Note]) -> list[str]:
+        return [
+            text
+            for kind, text in found
+            if text and (kind in (_ALWAYS, *suite.notes) or isinstance(text, Hint))
+        ]
+
+    found = [captions.sentences(*wanted(_legend(suite, panels)))] if blocks_of(panels) else []
+    found += wanted(_notes_on_rows(suite, blocks_of(panels)))
     for panel in panels:
         found += [f"{panel.title}: {note}" if len(panels) > 1 else note for note in _absent_rows(panel)]
         for heading, block in panel.blocks.items():
             is_named = heading or suite.title or len(panels) > 1
             start = f"{panel.place(heading)}: " if is_named else ""
-            found += [start + note for note in _block_notes(panel, block) if note]
+            own = wanted(_block_notes(panel, block))
+            found += [note if isinstance(note, Hint) else start + note for note in own]
     return notes.distinct(found)
+
+
+def _of_kind(kind: str, texts: Iterable[str]) -> Iterator[_Note]:
+    return ((kind, text) for text in texts)
+
+
+def _notes_on_rows(suite: Suite, blocks: Sequence[Results]) -> Iterator[_Note]:
+    rows = [row for block in blocks for row in block.rows]
+    if any(line.quoted for line in suite.rows):
+        yield (
+            _ALWAYS,
+            f"{QUOTED} Quoted from another paper, under its protocol: not run here, and not ranked.",
+        )
+    yield from _of_kind(_ALWAYS, notes.caveats(rows))
+    if suite.title:
+        yield from _of_kind("rows", notes.row_notes(*blocks))
+        return
+    yield from _of_kind("protocol", captions.unusual_data(blocks) + notes.clip_notes(rows))
+    yield from _of_kind("rows", (notes.like_note(row) for row in rows if row.like))
+    if staged := notes.distinct(row.title for row in rows if row.stage):
+        # With marks, it explains why a column has two that are bold.
+        text = f"Adapted to unlabelled target images, and ranked apart: {', '.join(staged)}."
+        yield _ALWAYS if suite.marks else "rows", text
 
 
 def _spread_text(suite: Suite, blocks: Sequence[Results]) -> str:
@@ -69,37 +97,37 @@ def _spread_text(suite: Suite, blocks: Sequence[Results]) -> str:
     return "One seed." if counts == [1] else f"{_SPREADS[suite.spread]} over {seeds} seeds."
 
 
-def _legend(suite: Suite, panels: Sequence[Panel]) -> Iterator[str]:
-    blocks = blocks_of(panels)
+def _legend(suite: Suite, panels: Sequence[Panel]) -> Iterator[_Note]:
     if not suite.title:
-        yield from _what_a_title_would_say(suite, blocks)
+        yield from _what_a_title_would_say(suite, blocks_of(panels))
+    yield from _of_kind("spread", map(column_note, suite.columns))
     if (place := suite.baseline_place) is not None:
         title = suite.rows[place].given_title or next((p.baseline.title for p in panels if p.baseline), None)
-        yield f"Gain: over {title or suite.rows[place].recipe}, paired by seed."
+        yield "gains", f"Gain: over {title or suite.rows[place].recipe}, paired by seed."
         gains = [gain for panel in panels for gain in panel.gains.values()]
         if any(gain.here.interval for gain in gains):
-            yield f"{correction_text(gains)} Verdict: on these domains / on a new one."
+            yield "gains", f"{correction_text(gains)} Verdict: on these domains / on a new one."
     if any(suite.settings_of(line).get("copies") == "score" for line in suite.rows):
-        yield _COPIES_SCORED
+        yield "protocol", "This protocol also scores exact copies of training images."
 
 
-def _what_a_title_would_say(suite: Suite, blocks: Sequence[Results]) -> Iterator[str]:
+def _what_a_title_would_say(suite: Suite, blocks: Sequence[Results]) -> Iterator[_Note]:
     """Give the least that a reader must know of the protocol, where a second table has the rest."""
-    yield _spread_text(suite, blocks)
+    yield "spread", _spread_text(suite, blocks)
     if suite.marks and any(
         block.seeds(row) != block.seeds(block.rows[0]) for block in blocks for row in block.rows
     ):
-        yield "Only rows with equal seeds are ranked."
+        yield _ALWAYS, "Only rows with equal seeds are ranked."
     if suite.caption and blocks[0].metric.suffix:
-        yield f"Scores are {blocks[0].metric.title}."
+        yield _ALWAYS, f"Scores are {blocks[0].metric.title}."
     if suite.trials:
-        yield f"Tuned: {captions.budget_text([row for block in blocks for row in block.rows])}."
+        yield "protocol", f"Tuned: {captions.budget_text([row for block in blocks for row in block.rows])}."
     if blocks[0].rule is not SOURCE_VAL:
-        yield captions.selection_text(*blocks)
+        yield _ALWAYS if blocks[0].rule.reads_target else "protocol", captions.selection_text(*blocks)
     for preset in sorted({block.spec.preset for block in blocks} & captions.PRESET_WARNINGS.keys()):
-        yield f"Preset {preset}: {captions.PRESET_WARNINGS[preset]}."
+        yield "protocol", f"The runs use {captions.PRESET_WARNINGS[preset]}."
     if any(block.spec.settings.has_clip for block in blocks):
-        yield captions.SEEN_BY_CLIP
+        yield "protocol", captions.SEEN_BY_CLIP
 
 
 def _absent_rows(panel: Panel) -> list[str]:
@@ -110,13 +138,13 @@ def _absent_rows(panel: Panel) -> list[str]:
     return [f"Not run{budget}: {', '.join(absent)}."] if absent else []
 
 
-def _block_notes(panel: Panel, block: Results) -> Iterator[str]:
+def _block_notes(panel: Panel, block: Results) -> Iterator[_Note]:
     suite, matcher = panel.suite, panel.matcher
     rows = {place: row for place, row in panel.rows.items() if row in block.rows}
-    yield captions.protocol_text(block) if suite.title else captions.copies_text(block)
-    yield from notes.gap_notes(block)
+    yield "protocol", captions.protocol_text(block) if suite.title else captions.copies_text(block)
+    yield from _of_kind(_ALWAYS, notes.gap_notes(block))
     if len(block.targets) < len(block.spec.possible_targets):
-        yield f"Averages cover only the targets {', '.join(block.targets)}."
+        yield _ALWAYS, f"Averages cover only the targets {', '.join(block.targets)}."
     changed = {
         setting_text(k, row.settings[k]) for at, row in rows.items() for k in matcher.departures(at, row)
     }
@@ -124,22 +152,23 @@ def _block_notes(panel: Panel, block: Results) -> Iterator[str]:
         f"preset {row.spec.preset}" for row in block.rows if suite.preset not in (None, row.spec.preset)
     }
     if changed:
-        yield f"Unlike the suite's protocol, this ran with {', '.join(sorted(changed))}."
+        yield "protocol", f"Unlike the suite's protocol, this ran with {', '.join(sorted(changed))}."
     for place, row in rows.items():
         line = suite.lines[place]
         recipe = line.variant(panel.name).recipe
         if line.on and line in suite.rows:
-            yield f"{line.name} is {replace(row, given_title='').title}."
+            yield "rows", f"{line.name} is {replace(row, given_title='').title}."
         # Without a table of the protocol, nothing else would show what a title leaves out.
         is_hidden = suite.title and row.shown - (asked_settings(recipe, row) or {}).keys()
         has_extras = not line.like and any("." in name for name in matcher.extra_settings(place, row))
         if row.code or is_hidden or has_extras:
-            yield f"{recipe if suite.weighting else line.name} ran as {row.label}."
+            yield "rows", f"{recipe if suite.weighting else line.name} ran as {row.label}."
     assert panel.results
-    yield from notes.precision_notes(panel.results, [pair for at, pair in panel.pairs.items() if at in rows])
+    pairs = [pair for at, pair in panel.pairs.items() if at in rows]
+    yield from _of_kind("gains", notes.precision_notes(panel.results, pairs))
     gains = [gain for place, gain in panel.gains.items() if place in rows]
     if gains and suite.baseline:
-        yield from gain_notes(panel.results, gains)
+        yield from _of_kind("gains", gain_notes(panel.results, gains))
 
 
 def remedies(suite: Suite, panels: Sequence[Panel]) -> Remedies:

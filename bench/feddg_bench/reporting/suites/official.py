@@ -100,7 +100,7 @@ def official_table(suite: Suite, panels: Sequence[Panel]) -> Table | None:
         [("", 1), ("Measured here", len(heads)), ("Official code", len(heads))],
         set(range(2, len(body), 2)),
         distinct([*notes, *row_notes(block)]),
-        heading=f"{suite.name}: official runs",
+        heading="Beside the official runs",
     )
 
 
@@ -140,7 +140,7 @@ def on_track_table(suite: Suite, panels: Sequence[Panel]) -> Table | None:
         "llrrlrrrr",
         rules=rules,
         notes=notes,
-        heading=f"{suite.name}: unfinished runs",
+        heading="Unfinished runs, beside the official ones",
     )
 
 

@@ -167,4 +167,4 @@ def _is_of(table: Results, dataset: str) -> bool:
     # A folder may hold a named set under another name.
     claim = next(filter(None, table.runs.stored)).folder.claim()
     study = table.rows[0].study or (claim and claim.study)
-    return bool(study and Path(study.datasets[0]) == Path(dataset).absolute())
+    return bool(study and dataset_key(study.datasets[0]) == dataset_key(dataset))

@@ -125,7 +125,7 @@ def published_table(suite: Suite, panels: Sequence[Panel]) -> Table | None:
         [("", 3), ("Measured here", 4), ("Published", 3)],
         rules - {0} if suite.layout == "domains" else set(),
         notes.distinct([*remarks, _STANDING_DIFFERENCES, *notes.row_notes(*blocks), *precisions]),
-        heading=f"{suite.name}: published figures",
+        heading=f"Beside the GA supplement's Table {suite.published_table}",
     )
 
 
@@ -161,7 +161,7 @@ def all_domains_table(suite: Suite, panels: Sequence[Panel], main: Table) -> Tab
             *table_notes(suite.model_copy(update={"baseline": None}), panels),
             f"{QUOTED} Not run here. {suite.published_note}".rstrip(),
         ],
-        heading=f"{suite.name}: all domains",
+        heading="Means over all domains, beside the published ones",
         leading=True,
         environment=suite.environment,
         label=suite.label and f"{suite.label}-all-domains",

@@ -1,6 +1,7 @@
 """What a suite's file may hold."""
 
 import re
+import textwrap
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -238,7 +239,15 @@ class Suite(Strict):
     marks: Annotated[
         list[Annotated[Literal["bold", "underline"], _lower]], BeforeValidator(_as_list), Field(max_length=2)
     ] = ["bold"]
-    environment: Annotated[Literal["table", "table*", "tabular"], _lower] = "table"
+    environment: Annotated[Literal["table", "table*", "tabular"], _lower] | None = None
+    columns: Annotated[
+        list[Annotated[Literal["worst", "source-val", "traffic", "parameters"], _lower]],
+        BeforeValidator(_as_list),
+    ] = []
+    notes: Annotated[
+        list[Annotated[Literal["spread", "protocol", "rows", "gains"], _lower]], BeforeValidator(_as_list)
+    ] = ["spread", "protocol", "rows", "gains"]
+    """The kinds of notes that stand under the table, beside those that always do."""
     baseline: _Text | None = None
     margin: Annotated[float | None, Field(strict=True), AfterValidator(checked_margin)] = None
     settings: _Settings = {}
@@ -257,6 +266,12 @@ class Suite(Strict):
     @property
     def name(self) -> str:
         return re.sub(r"[^A-Za-z0-9]+", "-", Path(self.source).stem).strip("-") or "suite"
+
+    @property
+    def heading(self) -> str:
+        """The first words of its caption."""
+        first = re.split(r"\.\s", self.title or self.caption or "Results on held-out domains")[0].rstrip(".")
+        return textwrap.shorten(first, 100, placeholder=" …")
 
     @property
     def style(self) -> Style:
@@ -381,6 +396,10 @@ class Suite(Strict):
     def _keys_that_clash(self) -> Iterator[tuple[str, str]]:
         if self.title and (self.caption or self.caption_latex):
             yield "title", "it stands in place of a caption. Keep one."
+        if self.columns and self.layout == "methods":
+            yield "columns", "the layout `methods` has a column for each row, and no room for others."
+        if len(set(self.columns)) < len(self.columns):
+            yield "columns", "it has a repeat. Keep one."
         if self.published_table and not self.weighting:
             yield "published_table", "it compares pairs, so it needs a weighting."
         if self.weighting and any(row.like for row in self.rows):

@@ -4,7 +4,7 @@ import pandas as pd
 
 from feddg_bench.reporting import captions, notes
 from feddg_bench.reporting.tables.standard import MOST_TARGET_COLUMNS
-from feddg_bench.reporting.tables.table import Cell, Table, cells
+from feddg_bench.reporting.tables.table import Cell, Hint, Table, cells
 from feddg_bench.results.metrics import MACRO_F1
 from feddg_bench.results.results import Results
 from feddg_bench.results.rows import Row
@@ -27,9 +27,10 @@ def class_table(table: Results) -> Table:
     if lacking := [row.label for row, own in means.items() if not own]:
         remarks.append(_lack(table, ", ".join(lacking)))
     if len(targets) < len(table.targets):
-        remarks.append(
-            f"These are {len(targets)} of the {len(table.targets)} targets. --targets chooses others."
-        )
+        remarks += [
+            f"These are {len(targets)} of the {len(table.targets)} targets.",
+            Hint("--targets chooses others."),
+        ]
     return Table(
         f"{table.name}-classes",
         f"{words} (%) of each class that a held-out domain of {captions.data_title(table.data)} has, as the"
@@ -74,7 +75,7 @@ def _text(means: dict[tuple[str, str], float], target: str, name: str) -> str:
 
 def _lack(table: Results, labels: str) -> str:
     if not table.rule.kept:
-        return f"--select {table.rule.name} chooses rounds whose counts by class are not kept."
+        return f"The rule {table.rule.name} chooses rounds whose counts by class are not kept."
     return (
         f"The counts by class are missing from {labels}, as earlier versions of feddg-bench didn't keep them."
     )

@@ -9,7 +9,7 @@ from feddg_bench.errors import first_few
 from feddg_bench.reporting import captions, notes
 from feddg_bench.reporting.captions import sentences
 from feddg_bench.reporting.tables.scores import name_cell
-from feddg_bench.reporting.tables.table import Cell, Table, cells
+from feddg_bench.reporting.tables.table import Cell, Hint, Table, cells
 from feddg_bench.results.gains import Answer, Comparison
 from feddg_bench.results.results import Results
 from feddg_bench.results.statistics import MOST_SEEDS, NEGLIGIBLE, seeds_needed, smallest_gain, verdict
@@ -157,10 +157,8 @@ def control_notes(gains: Sequence[Comparison]) -> Iterator[str]:
     for row, control in (each for gain in gains for each in gain.absent_controls):
         recipes[row.spec.weighting.title, control].append(row.recipe_with_weighting(control))
     for (title, control), own in recipes.items():
-        yield (
-            f"Without its control, what {title} adds can't be told apart from what {control} weights would."
-            f" Add {first_few(notes.distinct(own), 6)}."
-        )
+        yield f"Without its control, what {title} adds can't be told apart from what {control} weights would."
+        yield Hint(f"Add {first_few(notes.distinct(own), 6)}.")
 
 
 def _carried(gains: Sequence[Comparison]) -> Iterator[str]:
@@ -181,7 +179,7 @@ def _coverage(table: Results, gains: Sequence[Comparison]) -> Iterator[str]:
     for gain in gains:
         targets, seeds = list(gain.cells.columns), {*table.seeds(gain.row), *table.seeds(gain.base)}
         if not (set(targets) <= set(table.targets) and set(gain.by_seed.index) <= seeds):
-            yield "Gains cover all of their rows' seeds and targets, whatever a filter shows of them."
+            yield "Gains cover all of their rows' seeds and targets, also those that are not shown."
         elif len(targets) < len(table.targets):
             yield f"{gain.row.title} over {gain.base.title} covers only {first_few(targets, 4)}."
     if len(counts := {len(gain.by_seed) for gain in gains}) > 1:
@@ -196,7 +194,7 @@ def _seed_advice(gains: Sequence[Comparison]) -> Iterator[str]:
     """Plan one further look at the undecided gains, from their spread and the margin alone."""
     if not (open_gains := [g for g in gains if g.here.verdict == "undecided" and g.can_plan_seeds]):
         return
-    yield (
+    yield Hint(
         "For the undecided gains on these domains, the present seeds could show"
         f" {_span(map(_smallest, open_gains), '.1f')} points. The margin of {gains[0].here.margin:g} needs"
         f" {_seeds_text(max(map(_needed, open_gains)))} seeds."

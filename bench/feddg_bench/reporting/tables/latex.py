@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache
 
-from feddg_bench.reporting.tables.measure import SMALLEST, TIGHT_PADDING, natural_width, tightened
+from feddg_bench.reporting.tables.measure import SMALLEST, TIGHT_PADDING, fitted, natural_width, tightened
 from feddg_bench.reporting.tables.render import one_line
-from feddg_bench.reporting.tables.table import TICK, Cell, Table
+from feddg_bench.reporting.tables.table import TICK, Cell, Hint, Table
 
 _GREEK = (
     "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi o pi rho varsigma sigma tau"
@@ -63,6 +63,7 @@ _ACCENTS = dict(
     )
 )
 _ROWS_PER_PAGE = 36
+_TERM_AND_TEXT = r"@{}p{0.2\linewidth}p{\dimexpr0.8\linewidth-2\tabcolsep}@{}"
 
 
 @lru_cache(maxsize=4096)
@@ -101,15 +102,16 @@ def _head(table: Table) -> list[str]:
 
 def as_latex(table: Table) -> str:
     """Write a table for `\\input`. It needs booktabs. With graphicx, a float that is too wide shrinks."""
+    hints = [note for note in table.notes if isinstance(note, Hint)]
+    table = fitted(replace(table, notes=[note for note in table.notes if not isinstance(note, Hint)]))
     if table.environment == "tabular":
         lines = _bare(table)
     else:
         # A float can't break across pages, so a long table becomes several.
         starts = range(0, max(1, len(table.rows)), _ROWS_PER_PAGE)
         lines = [line for start in starts for line in _float(table, start, last=start == starts[-1])]
-    return (
-        "\n".join([*lines, *(f"% To fill a gap: {one_line(each)}" for each in table.shared_commands)]) + "\n"
-    )
+    comments = [*hints, *(f"To fill a gap: {command}" for command in table.shared_commands)]
+    return "\n".join([*lines, *(f"% {one_line(comment)}" for comment in comments)]) + "\n"
 
 
 def _tabular(table: Table, start: int, stop: int, below: Sequence[str] = ()) -> str:
@@ -117,8 +119,12 @@ def _tabular(table: Table, start: int, stop: int, below: Sequence[str] = ()) -> 
     for index, row in enumerate(table.rows[start:stop], start):
         if index in table.rules and index > start:
             body.append(r"\midrule" if table.drawn_rules else r"\addlinespace")
-        body.append(" & ".join(_cell(table, cell) for cell in row) + r" \\")
-    head = [f"\\begin{{tabular}}{{{table.align}}}", r"\toprule", *_head(table), r"\midrule"]
+        texts = [_cell(table, cell) for cell in row]
+        if table.align == "pp":
+            texts[0] = f"\\raggedright {texts[0]}"
+        body.append(" & ".join(texts) + r" \\")
+    columns = _TERM_AND_TEXT if table.align == "pp" else table.align
+    head = [f"\\begin{{tabular}}{{{columns}}}", r"\toprule", *_head(table), r"\midrule"]
     return "\n".join([*head, *body, r"\bottomrule", *below, r"\end{tabular}"])
 
 
@@ -143,7 +149,7 @@ def _float(table: Table, start: int, last: bool) -> list[str]:
         f"\\begin{{{table.environment}}}[{'!htbp' if table.environment == 'table' else '!tp'}]",
         r"\centering",
         *_caption(table, continued=bool(start)),
-        r"\smallskip\small" + f"\\setlength\\tabcolsep{{{TIGHT_PADDING}pt}}" * table.tight,
+        r"\smallskip\small" + (f"\\setlength\\tabcolsep{{{TIGHT_PADDING}pt}}" if table.tight else ""),
         f"\\sbox0{{{_tabular(table, start, start + _ROWS_PER_PAGE)}}}",
         f"\\ifdim\\dimexpr1em*\\linewidth/\\wd0\\relax<{SMALLEST}pt{warning}\\fi",
         r"\ifdefined\resizebox\ifdim\wd0>\linewidth\sbox0{\resizebox{\linewidth}{!}{\usebox0}}\fi\fi\usebox0",

@@ -11,6 +11,7 @@ from rich.cells import cell_len
 from feddg_bench.reporting.tables.table import Cell, Table
 
 _BOLD, _UNDERLINED = 1, 4  # A terminal's codes.
+_LINE = 110
 
 
 def one_line(text: str) -> str:
@@ -35,6 +36,11 @@ def as_text(table: Table, colour: bool = False) -> str:
     lines = [[one_line(text) for text in table.header]]
     lines += [[one_line(cell.typed or cell.text) for cell in row] for row in table.rows]
     widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
+    if table.align.endswith("p"):
+        indent = sum(widths[:-1]) + 2 * len(widths[:-1])
+        widths[-1] = min(widths[-1], max(40, _LINE - indent))
+        for line in lines:
+            line[-1] = f"\n{' ' * indent}".join(textwrap.wrap(line[-1], widths[-1], break_on_hyphens=False))
     spanned, first = [], 0
     for text, count in table.spanners:
         widths[first] += max(0, cell_len(text) - sum(widths[first : first + count]) - 2 * (count - 1))
@@ -50,11 +56,11 @@ def as_text(table: Table, colour: bool = False) -> str:
                 " " * (width - cell_len(text)),
                 f"\x1b[{look}m{text}\x1b[0m" if look and colour else text,
             )
-            padded.append(text + gap if side == "l" else gap + text)
+            padded.append(text + gap if side in "lp" else gap + text)
         return "  ".join(padded).rstrip()
 
     def wrapped(text: str) -> str:
-        return textwrap.fill(one_line(text), 110, break_long_words=False, break_on_hyphens=False)
+        return textwrap.fill(one_line(text), _LINE, break_long_words=False, break_on_hyphens=False)
 
     return "\n".join([
         *([wrapped(table.caption), ""] if table.caption else []),
@@ -82,7 +88,7 @@ def _markdown_cell(cell: Cell) -> str:
 def as_markdown(table: Table) -> str:
     lines = [
         list(map(_markdown, full_header(table))),
-        [{"l": ":--", "c": ":-:", "r": "--:"}[side] for side in table.align],
+        [{"l": ":--", "p": ":--", "c": ":-:", "r": "--:"}[side] for side in table.align],
         *(list(map(_markdown_cell, row)) for row in table.rows),
     ]
     blocks = [

@@ -54,6 +54,13 @@ def score_cell(
     return Cell("failed" if (states == "failed").any() else "missing")
 
 
+def worst_target_cell(table: Results, row: Row, style: Style = USUAL) -> Cell:
+    whole = table.by_seed(row).dropna()
+    if whole.empty:
+        return score_cell(table, row, style=style)
+    return mean_cell(whole[whole.mean().idxmin()], len(table.seeds(row)), style)
+
+
 def mark_best(table: Results, column: Mapping[Row, Cell], style: Style = USUAL) -> None:
     """Mark the best of a column's cells by their printed figures, so that a tie marks both.
 

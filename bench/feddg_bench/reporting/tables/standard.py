@@ -10,11 +10,16 @@ from feddg_bench.config.settings import tests_in_domain
 from feddg_bench.reporting import captions, notes
 from feddg_bench.reporting.captions import sentences
 from feddg_bench.reporting.commands import fill_commands
-from feddg_bench.reporting.tables.scores import average_heading, mark_best, mean_cell, name_cell, score_cell
-from feddg_bench.reporting.tables.table import Cell, Table, cells, size_text
+from feddg_bench.reporting.tables.scores import (
+    average_heading,
+    mark_best,
+    name_cell,
+    score_cell,
+    worst_target_cell,
+)
+from feddg_bench.reporting.tables.table import Cell, Hint, Table, cells, size_text
 from feddg_bench.results.metrics import METRICS
 from feddg_bench.results.results import Results
-from feddg_bench.results.rows import Row
 
 _MOST_UNFINISHED_LINES = 60
 MOST_TARGET_COLUMNS = 12
@@ -28,7 +33,7 @@ def accuracy_table(table: Results) -> Table:
         columns += [(table.letter(name), [score_cell(table, row, name) for row in rows]) for name in targets]
     if len(targets) > 1:
         columns.append((average_heading(table), [score_cell(table, row) for row in rows]))
-        columns.append(("Worst", [_worst_target_cell(table, row) for row in rows]))
+        columns.append(("Worst", [worst_target_cell(table, row) for row in rows]))
     for _, column in columns[1:]:
         mark_best(table, dict(zip(rows, column, strict=True)))
     for heading, measure in _side_measures(table).items():
@@ -55,13 +60,6 @@ def accuracy_table(table: Results) -> Table:
     )
 
 
-def _worst_target_cell(table: Results, row: Row) -> Cell:
-    whole = table.by_seed(row).dropna()
-    if whole.empty:
-        return score_cell(table, row)
-    return mean_cell(whole[whole.mean().idxmin()], len(table.seeds(row)))
-
-
 def _side_measures(table: Results) -> dict[str, str]:
     """The headings of the columns that follow the targets', with the measures that they show."""
     selecting, measures = METRICS[table.spec.settings.metric], {}
@@ -74,13 +72,14 @@ def _side_measures(table: Results) -> dict[str, str]:
 
 
 def _protocol_notes(table: Results) -> list[str]:
-    found = []
+    found: list[str] = []
     if len(table.targets) > MOST_TARGET_COLUMNS:
-        found.append(f"The CSV has each of the {len(table.targets)} targets.")
+        found.append(Hint(f"The CSV has each of the {len(table.targets)} targets."))
     if table.spec.validation_domains and not table.rule.reads_val_domain:
-        found.append(
-            "The validation domain chose nothing here. --select val-domain lets it choose the round."
-        )
+        found += [
+            "The validation domain chose nothing here.",
+            Hint("--select val-domain lets it choose the round."),
+        ]
     return found
 
 
@@ -137,11 +136,14 @@ def unfinished_table(table: Results) -> Table:
             body.append([name_cell(row), *cells(table.letter(each.target), *numbers)])
     remarks = notes.caveats(table.unfinished)
     if any(len(rounds) > latest for _, rounds in runs):
-        remarks.append(f"Each run's last {latest} round(s) are shown. --partial --history prints them all.")
+        remarks += [
+            f"Each run's last {latest} round(s) are shown.",
+            Hint("--partial --history prints them all."),
+        ]
     if table.spec.settings.metric != "accuracy":
         remarks.append(f"Source val is in {METRICS[table.spec.settings.metric].words}.")
     if any(rounds.target_accuracy.isna().any() for _, rounds in runs):
-        remarks.append("A run scores the target in each round only with track_target=true.")
+        remarks.append(Hint("A run scores the target in each round only with track_target=true."))
     return Table(
         f"{table.name}-unfinished",
         f"UNFINISHED runs on {captions.data_title(table.data)}: accuracy (%) in the rounds played so far,"

@@ -8,6 +8,10 @@ from feddg_bench.results.rows import Row
 TICK = "✓"
 
 
+class Hint(str):
+    """A note for a table's author and not her readers, such as a flag to try. LaTeX has it as a comment."""
+
+
 @dataclass
 class Cell:
     text: str
@@ -30,7 +34,7 @@ class Table:
     header: list[str]
     rows: list[list[Cell]]
     align: str
-    """l, c or r for each column."""
+    """l, c or r for each column, or p for text that wraps."""
     spanners: list[tuple[str, int]] = field(default_factory=list)
     """A header above the header: each text with its number of columns."""
     rules: set[int] = field(default_factory=set)
@@ -42,7 +46,10 @@ class Table:
     """Its short name on the page."""
     leading: bool = False
     """Whether the page opens with it."""
-    environment: str = "table"
+    environment: str | None = None
+    """None is `table`, or `table*` if it is too wide for a column."""
+    related: list[str] = field(default_factory=list)
+    """The names of the tables that the page links it to."""
     label: str | None = None
     caption_latex: str | None = None
     drawn_rules: bool = False

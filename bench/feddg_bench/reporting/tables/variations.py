@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from feddg_bench.config.values import as_text
 from feddg_bench.reporting import captions, notes
 from feddg_bench.reporting.tables.scores import average_heading, score_cell
-from feddg_bench.reporting.tables.table import Table, cells
+from feddg_bench.reporting.tables.table import Hint, Table, cells
 from feddg_bench.results.grid import Point
 from feddg_bench.results.results import Results
 
@@ -31,6 +31,6 @@ def grid_table(results: Results, points: Sequence[Point]) -> Table:
         rules={place for place in range(1, len(points)) if points[place].recipe != points[place - 1].recipe},
         notes=[
             *notes.row_notes(results),
-            "Choosing a value by its target accuracy would tune on the target. `bench tune` chooses fairly.",
+            Hint("Choosing a value from this table would tune on the target. `bench tune` chooses fairly."),
         ],
     )
