@@ -36,7 +36,7 @@ from feddg_bench.engine.batches import ClientData
 
 META = torch.device("meta")
 STEPS = 12
-FROM_ROUND_1 = ("moon", "stablefdg")
+FROM_ROUND_1 = ("fpl", "moon", "stablefdg")
 """These do less in round 0, so round 1 is counted."""
 ALLOCATIONS = ("empty", "new_empty", "_unsafe_view")
 
@@ -154,6 +154,7 @@ def count_step(recipe: str, settings: Mapping[str, Any], **options: Any) -> Coun
             # PyTorch refuses both autocast and fused optimisers on the meta device.
             stack.enter_context(mock.patch("torch.autocast", lambda *_, **__: nullcontext()))
             stack.enter_context(mock.patch("torch.optim.sgd._device_dtype_check_for_fused"))
+            stack.enter_context(mock.patch.object(method, "finish"))  # It is no part of a step.
             tally = stack.enter_context(counting())
             client.optimizer.register_step_post_hook(
                 lambda *_: totals.append([tally[k] for k in Counts._fields])
@@ -168,6 +169,8 @@ def count_step(recipe: str, settings: Mapping[str, Any], **options: Any) -> Coun
     ):
         try:
             chosen = {"precision": "fp32", "local_steps": STEPS, **settings}
+            if method.needs_mixed_clients:
+                chosen["domain_mix"] = 0.5
             feddg_bench.run(
                 recipe, settings=chosen, results=results, seeds=0, device="cpu", jobs=1, **options
             )
@@ -177,9 +180,10 @@ def count_step(recipe: str, settings: Mapping[str, Any], **options: Any) -> Coun
 
 
 def built_in_methods() -> dict[str, Any]:
-    """Those that run on a ResNet."""
+    """Those that run on a ResNet, less FedCCRL: torchvision's AugMix can't run on the meta device."""
     entries = entry_points(group="feddg_bench.parts")
     parts = {entry.name: entry.load() for entry in entries if entry.module.startswith("feddg_methods")}
+    del parts["fedccrl"]
     return {
         name: part for name, part in sorted(parts.items()) if issubclass(part, Method) and not part.needs_text
     }

@@ -76,6 +76,7 @@ def test_the_running_page(bench, tiny):
 
 def test_the_reports_page(bench, no_plots):
     train("fedsr,fedsr+ga", "digits", {"rounds": 2}, targets="neon", results="results/runs")
+    Path("paper.toml").write_text('format = 3\nrows = [{ recipe = "fedsr" }]')
     for line in "".join(blocks("reports.md", "sh")).splitlines():
         assert bench(*shlex.split(line)[1:]).out
     bench(*shlex.split(blocks("models.md", "sh")[-1])[1:])

@@ -5,6 +5,7 @@ import pty
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -141,7 +142,9 @@ def test_light_commands_do_not_import_torch(tiny, command):
 
 def test_the_default_preset_follows_the_workers_and_not_the_login_node():
     def preset(dataset, **resources):
-        return choose_preset(None, dataset, worker_device(Resources(**resources)))[0]
+        return choose_preset(
+            SimpleNamespace(preset=None, suite=None), dataset, worker_device(Resources(**resources))
+        )[0]
 
     assert (
         preset("pacs", launcher="slurm", gpus_per_run=1)

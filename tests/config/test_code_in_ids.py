@@ -83,6 +83,7 @@ def test_a_module_that_is_not_imported_does_not_count(tiny):
 
 
 @pytest.mark.parametrize("way", ["in a hook", "by a name from a loop"])
+@pytest.mark.slow
 def test_workers_and_later_commands_agree_on_the_id(tiny, way):
     plugin = plugin_with(*WAYS[way])
     write("lab/scales.py", "SCALE = 2\n")

@@ -59,7 +59,7 @@ def test_images_kept_on_the_device_are_the_same_and_checked(tiny, monkeypatch):
     files = save_for_workers(load(tiny), 8, Path("cache"))
     clean = all_images(files)
     spoil(files.pixels)
-    monkeypatch.setattr(ImageTable, "_fits_on_gpu", lambda _: True)
+    monkeypatch.setattr("feddg_bench.data.table.fits_on", lambda *_: True)
     monkeypatch.setattr("feddg_bench.data.table._IMAGES_PER_UPLOAD", 40)
     assert torch.equal(all_images(files), clean)
 

@@ -65,6 +65,7 @@ def test_the_download_equals_the_folder(original, lists, bench):
     shutil.rmtree("data")
 
 
+@pytest.mark.slow
 def test_a_brief_training_learns(pacs):
     settings = {"rounds": 2, "local_steps": 10, "image_size": 64}
     run = feddg_bench.run(

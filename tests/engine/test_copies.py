@@ -58,7 +58,7 @@ def test_skipping_copies_equals_deleting_them_and_the_caption_counts_them(bench)
     scored = train("ga", copied, {"copies": "score"}, results="scored")
     assert scored.run["fedavg+ga"] != ours.run["fedavg+ga"]
     assert sum(record_of(scored, "fedavg+ga", "scored").last.counts["d"].images) == 26
-    assert "ARE SCORED (copies=score): 2 image(s)" in bench("report", "--results=scored").out
+    assert "ARE SCORED: 2 image(s)" in bench("report", "--results=scored").out
     assert "--set copies=score" in bench("report", "--results=scored", "--format=html").out
 
 

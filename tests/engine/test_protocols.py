@@ -193,4 +193,5 @@ def test_the_iclr_suite_has_its_roles_and_rule(bench, tiny, no_plots):
     Path("small.toml").write_text(suite)
     printed = bench("reproduce", "small.toml", *flags(tiny, rounds=1), "--seeds", "0", "--jobs", "1").out
     assert "λ = 0.1" in printed and "on the validation domains" in printed and "missing" not in printed
-    assert sorted(feddg_bench.report().domain_mix) == [0, 0, 0.1, 0.1, 1, 1]
+    assert printed.count("Gains, in") == 3 and printed.count("domain_mix=0.1") == 2
+    assert sorted(feddg_bench.report().domain_mix) == [0] * 4 + [0.1] * 9 + [1] * 9

@@ -37,6 +37,7 @@ from helpers import (
 RESNET = {"backbone": "resnet10t", "image_size": 32, "rounds": 2, "local_steps": 1, "lr": 0.01}
 
 
+@pytest.mark.slow
 def test_the_demo_has_a_real_shift():
     frame = feddg_bench.run("fedavg", seeds=0, jobs=1)
     assert len(frame) == 4 and frame.accuracy.min() > 25
@@ -293,10 +294,11 @@ def test_records_hold_no_path_and_only_the_kept_models(tmp_path):
     )
     folder, record = Path("results", frame.run["fedcoral"]), record_of(frame, "fedcoral")
     text = (folder / "record.json").read_text()
-    assert json.loads(text)["format"] == 2 and str(tmp_path) not in text and str(ROOT) not in text
+    assert json.loads(text)["format"] == 3 and str(tmp_path) not in text and str(ROOT) not in text
     assert len(list(folder.rglob("*.safetensors"))) == len({record.selected.round, record.last.round})
 
 
+@pytest.mark.slow
 def test_memory_is_flat_from_30_to_300_clients():
     plugin = write_plugin(
         "class Hoard(Method):\n    def finish(self, model, client):\n"

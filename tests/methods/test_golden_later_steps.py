@@ -1,14 +1,13 @@
 """The steps of the methods that GA's paper doesn't have, against their authors' own code."""
 
 import math
-from collections import OrderedDict
 from types import SimpleNamespace
 
 import pytest
 import torch
 from torch import nn, tensor
 from turns import mixed_styles
-from vectors import GOLDEN, assert_matches, load_into
+from vectors import GOLDEN, Small, batches, check, each_case, load_into
 
 from feddg_bench import Batch, Update
 from feddg_methods.algorithms import fedadg, stablefdg
@@ -20,14 +19,6 @@ from feddg_methods.common import finch
 from feddg_methods.stages.t3a import T3A
 
 
-def each_case(name):
-    return pytest.mark.parametrize("case", GOLDEN[name]["cases"])
-
-
-def check(name, actual, expected):
-    assert_matches(GOLDEN[name], actual, expected, rtol=GOLDEN[name]["float32_tolerance"])
-
-
 def check_tap(name, case, tap):
     maps = tensor(case["maps"], requires_grad=True)
     output = tap(maps)
@@ -36,26 +27,10 @@ def check_tap(name, case, tap):
     check(name, {"output": output, "gradient": gradient}, expected)
 
 
-class Small(nn.Sequential):
-    """The files' network: a linear layer from 3 to 4 numbers, perhaps BatchNorm, ReLU and a head."""
-
-    def __init__(self, classes, normalised=False):
-        norm = nn.BatchNorm1d(4) if normalised else nn.Identity()
-        layers = {"linear": nn.Linear(3, 4), "bn": norm, "relu": nn.ReLU(), "head": nn.Linear(4, classes)}
-        super().__init__(OrderedDict(layers))
-
-    def features(self, inputs):
-        return self.relu(self.bn(self.linear(inputs)))
-
-
 def sgd(*modules):
     return torch.optim.SGD(
         [w for module in modules for w in module.parameters()], 0.1, 0.9, weight_decay=1e-5
     )
-
-
-def batches(case):
-    return [Batch(tensor(x), tensor(y), None) for x, y in zip(case["inputs"], case["labels"], strict=True)]
 
 
 def draws(case):

@@ -33,11 +33,13 @@ def outcome(tmp_path_factory):
 
     def of(recipe, among):
         on_clip = any(PARTS[name].needs_text for name in among)
-        if (recipe, on_clip) not in known:
+        is_mixed = any(PARTS[name].needs_mixed_clients for name in among)
+        if (key := (recipe, on_clip, is_mixed)) not in known:
             settings = tiny_settings(PARTS[name] for name in recipe.split("+"))
             settings |= sandbox.clip_settings() if on_clip else {}
-            known[recipe, on_clip] = train_afresh(sandbox.job(recipe, settings, "cpu")).last
-        return known[recipe, on_clip]
+            settings |= {"domain_mix": 0.5} if is_mixed else {}
+            known[key] = train_afresh(sandbox.job(recipe, settings, "cpu")).last
+        return known[key]
 
     return of
 

@@ -4,8 +4,10 @@ Each names its repository and commit, and says how it is laid out.
 """
 
 import json
+from collections import OrderedDict
 from pathlib import Path
 
+import pytest
 import torch
 from PIL import Image
 from torch import nn
@@ -13,6 +15,7 @@ from torch.testing import assert_close
 from turns import method_class, wrap
 
 import feddg_bench
+from feddg_bench import Batch, Network
 from feddg_bench.models import backbones
 
 GOLDEN = {
@@ -31,6 +34,33 @@ def assert_matches(case, actual, expected, rtol=0):
     else:
         actual, expected = flat(actual), flat(expected)
     assert_close(actual, expected, atol=case["float32_tolerance"], rtol=rtol)
+
+
+def each_case(name):
+    return pytest.mark.parametrize("case", GOLDEN[name]["cases"])
+
+
+def check(name, actual, expected):
+    assert_matches(GOLDEN[name], actual, expected, rtol=GOLDEN[name]["float32_tolerance"])
+
+
+class Small(nn.Sequential):
+    """The files' network: a linear layer from 3 to 4 numbers, perhaps BatchNorm, ReLU and a head."""
+
+    trainable = Network.trainable
+
+    def __init__(self, classes, normalised=False):
+        norm = nn.BatchNorm1d(4) if normalised else nn.Identity()
+        layers = {"linear": nn.Linear(3, 4), "bn": norm, "relu": nn.ReLU(), "head": nn.Linear(4, classes)}
+        super().__init__(OrderedDict(layers))
+
+    def features(self, inputs):
+        return self.relu(self.bn(self.linear(inputs)))
+
+
+def batches(case):
+    rows = zip(case["inputs"], case["labels"], strict=True)
+    return [Batch(torch.tensor(x), torch.tensor(y), torch.arange(len(y))) for x, y in rows]
 
 
 def flat(values):

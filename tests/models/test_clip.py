@@ -205,7 +205,7 @@ def test_class_names_reach_the_prompt_the_id_and_the_command(bench, clip, no_plo
     Path("names.csv").write_text("1,wolf\n2,dog\nn02123045,cat\n")
     assert "of which 0 are done" in bench(*command, "--class-names", "names.csv", "--seeds", "0").err
     Path("names.csv").write_text("1,Dog\n2,dog\nn02123045,cat\n")
-    assert "the same tokens" in bench(*command, "--class-names", "names.csv", expect=2).err
+    assert "1 and 2 both read as 'dog'" in bench(*command, "--class-names", "names.csv", "--dry-run").err
 
 
 @pytest.mark.parametrize(
@@ -221,7 +221,6 @@ def test_class_names_reach_the_prompt_the_id_and_the_command(bench, clip, no_plo
         ("fedavg", {"train": "head"}, "nothing to train"),
         ("fedavg", {"head_lr_factor": 3}, "head_lr_factor has no use"),
         ("fedavg", {"backbone": "small-cnn"}, "head=text needs a backbone=clip:REPO"),
-        ("fedavg", {"image_size": 32}, "Add --set image_size=16"),
         ("fedavg", {"pretrained": False}, "pretrained has no use"),
         ("fedavg", {"backbone": "clip:./absent"}, "does not exist"),
         ("fedavg", {"backbone": "clip:."}, "open_clip_config.json"),
@@ -296,3 +295,8 @@ def test_a_worker_on_cached_features_is_not_sized_for_training_the_towers(clip, 
     real = job.spec.settings.model_copy(update={"image_size": 224, "batch_size": 32})
     changes = {"backbone_weights": Path(file.name), "spec": job.spec.model_copy(update={"settings": real})}
     assert run_memory(job.model_copy(update=changes)) < 5e9
+
+
+def test_another_image_size_resamples_the_positions_and_says_so(clip, tiny, logged):
+    assert train("fedavg", tiny, clip | {"image_size": 32}).state.iloc[0] == "done"
+    assert "its positions are resampled for 32" in "".join(logged)

@@ -74,6 +74,9 @@ def test_its_csv_has_the_same_values(study, bench, name, flag):
 
 
 def test_its_search_and_its_plain_run_are_found(study, bench, played, no_plots):
+    # The upgrade step for a search whose default range has changed.
+    Path("old.toml").write_text("lr = { log = [1e-4, 1e-2] }")
+    Path("paper.toml").write_text('space = "old.toml"\n' + Path("paper.toml").read_text())
     printed = bench(*STUDY["TUNED"]).out
     bench(*STUDY["PLAIN"], "--results=finished")
     assert not played and "Ours" in printed and "missing" not in printed

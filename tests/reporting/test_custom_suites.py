@@ -157,7 +157,7 @@ def test_rows_of_two_protocols_never_share_the_table(bench):
 
 @pytest.mark.parametrize("top", ['spread = "sd"\nbaseline = "fedavg"', 'spread = "none"\ndecimals = 1'])
 def test_the_warning_of_small_type_agrees_with_latex(stored, table, top):
-    _, latex, warnings = table(suite(top))
+    _, latex, warnings = table(suite(f'{top}\nenvironment = "table"'))
     in_cvpr(latex.replace(r"\ifdim\dimexpr", r"\typeout{WIDTH \the\wd0}\ifdim\dimexpr"))
     log = Path("paper.log").read_text(errors="replace")
     size = 9 * 237.1 / float(re.search(r"WIDTH ([\d.]+)", log)[1])
@@ -223,5 +223,7 @@ def test_a_tuned_suite_trains_what_it_lacks(bench, tiny, no_plots):
     assert "missing" not in bench(*command, "--jobs", "1").out
     assert len(list(Path("results/runs").glob("*/record.json"))) == 4
     protocol = Path("reports/runs/paper-protocol.tex").read_text()
-    assert protocol.count(" lr searched") == 1 and re.search("all rows: .* lr searched", protocol)
-    assert re.search("FedProx: fedprox.mu searched", protocol) and "FedAvg:" not in protocol
+    assert protocol.count("learning rate (") == 1 and re.search(
+        r"Tuning & Every row .* learning rate \(", protocol
+    )
+    assert "FedProx & searched: mu" in protocol and "FedAvg &" not in protocol

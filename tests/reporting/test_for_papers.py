@@ -45,9 +45,8 @@ def test_cost_in_the_history_the_plot_and_the_table(bench, tiny):
 
 
 def test_notes_can_be_chosen_but_for_marks_and_gaps(bench, no_plots):
-    store_row("fedavg", [70, 71, 73], preset="cpu")
+    store_row("fedavg", [70, 71, 73], preset="cpu", stages={"tent": 80})
     store_row("fedavg+ga", [72, 72, 75], preset="cpu")
-    store_row("fedavg+tent", [80, 81, 82], preset="cpu")
     store("fedsr", "photo", 0, 60, preset="cpu")
     rows, top = ["fedavg", "fedavg+ga", "fedavg+tent", "fedsr"], 'baseline = "fedavg"\n'
     optional = {"spread": "SD over", "protocol": "reduced protocol", "gains": "Without its control"}

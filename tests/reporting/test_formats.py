@@ -72,7 +72,7 @@ def test_the_page_is_self_contained_and_inert(written):
 
     Page().feed((written / "report.html").read_text())
     assert tags.count("script") == 4 and set(DOMAINS) <= set(texts)
-    assert sum(source.startswith("data:image/png") for source in sources) == tags.count("img") == 5
+    assert sum(source.startswith("data:image/png") for source in sources) == tags.count("img") == 6
     assert all(source.startswith(("data:", "#")) for source in sources)
 
 

@@ -116,7 +116,7 @@ def test_many_recipes_get_small_multiples_that_fit_a_column(bench, figures):
     for place, name in enumerate(names):
         store("fedavg+uniform" if place == 7 else name, "photo", 0, (place, place + 10), rounds=2)
     bench("report", "--select", "oracle", "--out", ".")
-    _, on_target, traffic = figures
+    _, on_target, *_, traffic = figures
     panels = {
         axis.get_title(): {line.get_label(): list(line.get_ydata()) for line in axis.lines}
         for axis in on_target.axes
@@ -158,3 +158,14 @@ def test_a_repeated_report_draws_only_what_has_changed(bench, monkeypatch):
     bench("report", "--out", ".")
     changed = {file.name.partition("-")[0] for file, time in written().items() if time != before[file]}
     assert changed == {"pacs"} and len(saved) == len(list(Path("plots").glob("pacs*.p??")))
+
+
+def test_blocks_with_the_same_recipes_have_plots_of_their_own(bench):
+    rows = ""
+    for clients, score in {3: 60, 6: 70}.items():
+        store("fedavg", "photo", 0, score, clients=clients)
+        rows += f'[[rows]]\nrecipe = "fedavg"\nblock = "{clients} clients"\nsettings.clients = {clients}\n'
+    Path("paper.toml").write_text(f"format = 3\n{rows}")
+    bench("report", "--suite=paper.toml", "--targets=P", "--out=.")
+    drawn = [pd.read_csv(f"plots/paper-pacs-{number}-rounds.csv") for number in (1, 2)]
+    assert [own.query("measure == 'target_accuracy'")["mean"].max() for own in drawn] == [60, 70]

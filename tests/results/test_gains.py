@@ -68,7 +68,7 @@ def test_no_filter_changes_a_gain(stored, bench, filters):
     whole, part = (gains(bench, "--baseline=fedavg", *words) for words in ([], filters.split()))
     assert ("pacs", "fedsr", "fedavg") in part.index
     pd.testing.assert_frame_equal(part, whole.loc[part.index])
-    is_said = "whatever a filter shows" in bench("report", "--baseline=fedavg", *filters.split()).out
+    is_said = "also those that are not shown" in bench("report", "--baseline=fedavg", *filters.split()).out
     assert is_said == (filters != "--methods=fedavg,fedsr")
 
 

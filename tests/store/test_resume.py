@@ -79,6 +79,7 @@ def test_sigkill_in_a_round_and_in_a_save(sweep, bench):
 
 
 @pytest.mark.parametrize(("stop", "jobs"), [(signal.SIGINT, 2), (signal.SIGTERM, 1), (signal.SIGKILL, 2)])
+@pytest.mark.slow
 def test_a_stopped_command_leaves_no_worker_and_resumes(sweep, bench, stop, jobs):
     Path("hold").touch()
     process = start(*sweep.command("0-2", jobs))

@@ -36,7 +36,7 @@ def accuracies(frame, role):
 )
 def test_the_predictions_give_the_records_accuracy(tiny, recipe, settings, logged):
     runs = train(recipe, tiny, settings, results=RESULTS, seeds="0,1")
-    frame = feddg_bench.predictions(recipe)
+    frame = feddg_bench.predictions(runs.index[0])
     assert list(frame.columns) == ["run", "path", "domain", "role", "label", "predicted", "confidence"]
     assert list(accuracies(frame, "target")) == pytest.approx(list(runs.accuracy))
     assert set(frame[frame.role == "val"].domain) == {"a", "b", "c"}

@@ -147,7 +147,9 @@ def test_a_killed_search_shows_no_score_and_its_printed_command_ends_it(bench, t
     assert process.wait() == -signal.SIGKILL
     printed = bench("report", "--results", "killed", "--partial")
     assert (
-        "fedprox+ga missing" in printed.out and "2/4 ended" in printed.out and "UNFINISHED" not in printed.out
+        "fedprox+ga missing" in printed.out
+        and "2 of 4 trials have ended" in printed.out
+        and "UNFINISHED" not in printed.out
     )
     (command,) = [line for line in printed.raw.splitlines() if line.strip().startswith("bench tune")]
     bench(*shlex.split(command)[1:], "--jobs", "1")

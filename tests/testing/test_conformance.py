@@ -46,8 +46,11 @@ def test_the_example_conforms_with_adam_and_augmentation():
 
 
 @pytest.mark.parametrize("method", [name for name in FEDERATED if not PARTS[name].needs_text])
+@pytest.mark.slow
 def test_every_method_learns_the_demo_task(method):
     settings = {"rounds": 5, "track_target": False}
+    if PARTS[method].needs_mixed_clients:
+        settings["domain_mix"] = 0.5
     frame = feddg_bench.run(method, targets="neon", seeds=0, jobs=1, settings=settings)
     assert frame.source_val[0] > 60 and frame.accuracy[0] > 35
 
@@ -80,7 +83,7 @@ def test_the_check_catches(fault):
 def test_a_merge_may_draw_and_work_in_place():
     plugin = write_plugin(
         "class InPlace(Method):\n    def aggregate(self, server, updates, weights):\n"
-        "        updates[0].model['head.bias'].add_(torch.rand(3) / 1e4)\n"
+        "        updates[0].model['head.bias'].add_(torch.rand_like(server.start['head.bias']) / 1e4)\n"
         "        assert updates[0].model['backbone.layer1.0.weight'].ndim == 4\n"
         "        return super().aggregate(server, updates, weights)\n"
     )
@@ -94,7 +97,7 @@ def test_the_command_prints_each_promise_of_the_second_example(bench):
     ]
     promises = Counter(re.findall(r"^  ok +(\w+)", printed, re.M))
     alone = Counter(dict.fromkeys(["repeats", "resumes", "ignores", "gives", "honours", "trains"], 4))
-    assert promises == alone + Counter(["differs", "resumes"])  # Those two are of a stack.
+    assert promises == alone + Counter(["keeps", "differs", "resumes"])  # Of a device, and of a stack.
     assert printed.endswith("Every check passed.\n")
 
 

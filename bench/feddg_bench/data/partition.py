@@ -82,6 +82,12 @@ def check_partition(table: ImageTable, split: Split, settings: Settings) -> None
     _assign(table, split, settings)
 
 
+def has_mixed_client(table: ImageTable, split: Split, settings: Settings) -> bool:
+    """Tell whether any client trains on images of two domains, whatever the seed."""
+    by_domain = [np.unique(holders) for holders in _assign(table, split, settings).holders["train"]]
+    return bool(np.bincount(np.concatenate(by_domain)).max() > 1)
+
+
 def partition(table: ImageTable, split: Split, settings: Settings, seed: int) -> list[Shard]:
     """Deal the source images to clients."""
     names, holders, _ = _assign(table, split, settings)

@@ -1,6 +1,7 @@
 """Batches of one client's images."""
 
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -41,6 +42,26 @@ def count_classes(table: ImageTable, logits: Tensor, labels: Tensor) -> ClassCou
     return ClassCounts(images=images, predicted=predicted, correct=correct)
 
 
+def _even_batches(domains: Tensor, size: int, steps: int, order: torch.Generator) -> list[Tensor]:
+    """Draw batches with an equal share from each domain, or from as many random ones as fit.
+
+    Each domain goes through its own images again and again, so those of a small one repeat.
+    """
+    members = [(domains == domain).nonzero().flatten() for domain in domains.unique()]
+    taken = min(len(members), max(2, size // 2))
+    share, waiting = max(2, size // taken), [own[:0] for own in members]
+
+    def next_of(domain: int) -> Tensor:
+        own = members[domain]
+        while len(waiting[domain]) < share:
+            waiting[domain] = torch.cat([waiting[domain], own[torch.randperm(len(own), generator=order)]])
+        drawn, waiting[domain] = waiting[domain][:share], waiting[domain][share:]
+        return drawn
+
+    chosen = (torch.randperm(len(members), generator=order)[:taken].sort().values for _ in range(steps))
+    return [torch.cat([next_of(domain) for domain in present.tolist()]) for present in chosen]
+
+
 class ClientData:
     """One client's training images in one round: the table's rows at `indices`.
 
@@ -56,8 +77,15 @@ class ClientData:
     def __len__(self) -> int:
         return len(self._indices)
 
+    @cached_property
+    def _domains(self) -> Tensor:
+        return torch.from_numpy(self._table.columns["domain"])[self._indices].unique(return_inverse=True)[1]
+
+    def domains(self, ids: Tensor) -> Tensor:
+        return self._domains[ids % len(self)]
+
     def batches(
-        self, *, copies: int = 1, size: int | None = None, steps: int | None = None
+        self, *, copies: int = 1, size: int | None = None, steps: int | None = None, by_domain: bool = False
     ) -> Iterator[Batch]:
         count = copies * len(self)
         # A client with less than a batch takes all its images at each step.
@@ -66,6 +94,8 @@ class ClientData:
         steps = steps or self._settings.local_steps or (self._settings.local_epochs or 1) * per_epoch
         order = streams.generator(*self._stream, "order")
         batches: list[Tensor] = []
+        if by_domain and self._domains.any():
+            batches = _even_batches(self.domains(torch.arange(count)), size, steps, order)
         while len(batches) < steps:
             batches += torch.randperm(count, generator=order).split(size)[:per_epoch]
         return _load_batches(self._table, self._indices, batches[:steps])

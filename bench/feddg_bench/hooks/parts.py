@@ -102,6 +102,8 @@ class Method(Part):
     """If false, it is a reference row that is scored as it is built. It sends nothing, and has one round."""
     needs_text: ClassVar[bool] = False
     """It is refused without `head=text`, and the conformance check gives it a tiny random CLIP."""
+    needs_mixed_clients: ClassVar[bool] = False
+    """It is refused unless some client holds two domains, and the conformance check mixes the domains."""
     default_settings: ClassVar[Mapping[str, Any]] = {}
     """Its own values for the settings that a recipe may carry, such as `lr`. The user's override them."""
     stack_order: ClassVar[int] = 0

@@ -14,7 +14,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from feddg_bench.errors import RunError
+from feddg_bench.errors import InputError, RunError
 from feddg_bench.hooks.network import Network
 from feddg_bench.hooks.parts import FEATURE_HOOKS, Auxiliary, Method, overrides
 from feddg_bench.hooks.stacking import HOOKS, NESTED, owns
@@ -56,6 +56,7 @@ class Stack(Method):
             local=tuple(entry for method in methods.values() for entry in _as_tuple(method.local)),
             needs_pixels=any(method.needs_pixels for method in methods.values()),
             needs_text=any(method.needs_text for method in methods.values()),
+            needs_mixed_clients=any(method.needs_mixed_clients for method in methods.values()),
             default_settings={
                 k: v for method in methods.values() for k, v in method.default_settings.items()
             },
@@ -64,6 +65,14 @@ class Stack(Method):
     def taking(self, hook: str) -> list[tuple[str, Any]]:
         """The methods that override a hook, with their names, in the order in which they apply."""
         return [(name, self._members[name]) for name in self._takers[hook]]
+
+    def require_separate_locals(self, names_of: Callable[[Method], Iterable[str]]) -> None:
+        """Refuse methods that keep the same tensor local, as one of them would then add nothing."""
+        owners: dict[str, str] = {}
+        for name, method in self._members.items():
+            for tensor in names_of(method):
+                if (owner := owners.setdefault(tensor, name)) != name:
+                    raise InputError(f"{owner} and {name} both keep {tensor} local, so they don't stack.")
 
     # Before round 0
 

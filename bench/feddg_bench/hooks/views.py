@@ -40,12 +40,16 @@ class LocalData(Protocol):
 
     def __len__(self) -> int: ...
 
+    def domains(self, ids: Tensor) -> Tensor:
+        """Give the domain of each of these images, on the CPU. A client numbers its own domains from 0."""
+
     def batches(
-        self, *, copies: int = 1, size: int | None = None, steps: int | None = None
+        self, *, copies: int = 1, size: int | None = None, steps: int | None = None, by_domain: bool = False
     ) -> Iterator[Batch]:
         """Give the round's shuffled batches, not yet augmented. `size` and `steps` override the settings.
 
         With `copies`, an epoch holds each image that often, and copy k of image i has id k·n + i.
+        With `by_domain`, a batch holds the domains one after another, with equally many images, at least 2.
         """
 
     def transform(self, batch: Batch) -> Batch:

@@ -40,6 +40,8 @@ def local_names(model: nn.Module, method: Method) -> list[str]:
                 f"{owner}.local names '{shown}', which is not in the model or has no tensors. {hint}".rstrip()
             )
         names += found
+    if isinstance(method, Stack):
+        method.require_separate_locals(lambda member: local_names(model, member))
     if names and state.keys() <= set(names):
         raise InputError(f"{owner}.local names the whole model, which leaves nothing to merge.")
     return list(dict.fromkeys(names))

@@ -88,7 +88,7 @@ def _commonest_mistake(images: Sequence[pd.DataFrame]) -> str:
     if wrong.empty:
         return "none"
     label, predicted = wrong.idxmax()
-    return f"{label} as {predicted}, {100 * wrong.max() / wrong.sum():.0f}% of them"
+    return f"{label} as {predicted}, {100 * wrong.max() / wrong.sum():.0f}% of all mistakes"
 
 
 def _arrays_file(run: Inspected) -> str:

@@ -163,7 +163,9 @@ class Report:
         if with_scores and not (brief and self.suites):
             yield table.metric.title, accuracy_table(table), True
         if gains := self._gains.within(table):
-            yield "Gains", gains_table(table, gains, brief), True
+            # Under a suite's table, only its protocol tells it from another of the same data.
+            has_twin = self.suites and sum(own.data == table.data for own in self.results.tables) > 1
+            yield "Gains", gains_table(table, gains, brief and not has_twin), True
         if gains and not brief:
             yield "More on the gains", detail_table(table, gains), False
             if len(gains[0].cells.columns) > 1 and len(table.targets) <= MOST_TARGET_COLUMNS:
@@ -179,20 +181,28 @@ class Report:
             yield "Unfinished runs", unfinished_table(table), not finished
 
     @cached_property
-    def _titled_by_suites(self) -> list[tuple[Suite, Table, Results]]:
-        """The results whose rows stand under a suite's own titles. Pairs keep theirs."""
+    def _titled_by_suites(self) -> list[tuple[str, str, Results]]:
+        """The blocks whose rows stand under a suite's own titles, with a files' stem and a heading for each.
+
+        Two blocks may have the same recipes, so they never share a plot. Pairs keep their own titles.
+        """
         return [
-            (suite, main, panel.results)
+            (
+                f"{main.name}-{block.data_name}" + (f"-{number}" if len(panel.blocks) > 1 else ""),
+                f"{panel.place(heading)}: {suite.heading}",
+                block,
+            )
             for suite, panels, main in self._filled_suites
             for panel in panels
-            if panel.results and not suite.weighting
+            for number, (heading, block) in enumerate(panel.blocks.items(), 1)
+            if not suite.weighting
         ]
 
     def _plotted(self) -> Iterator[tuple[str, Results, Sequence[Comparison]]]:
         """Yield each set of rows that has plots, with its files' stem. A suite's replaces a table's own."""
         in_suites = set()
-        for *_, main, table in self._titled_by_suites:
-            yield f"{main.name}-{table.data_name}", table, self._gains.within(table)
+        for stem, _, table in self._titled_by_suites:
+            yield stem, table, self._gains.within(table)
             in_suites |= {row.key for row in table.rows}
         for table in self._in_typed_order:
             if self.baseline or not in_suites >= {row.key for row in table.rows}:
@@ -220,9 +230,7 @@ class Report:
     def _page(self, tables: Sequence[Table], plots: "Sequence[tuple[Plot, Picture]]") -> str:
         from feddg_bench.reporting.page import as_page
 
-        titled = [
-            (f"{table.data.title}: {suite.heading}", table) for suite, *_, table in self._titled_by_suites
-        ]
+        titled = [(heading, table) for _, heading, table in self._titled_by_suites]
         return as_page(tables, plots, self._in_typed_order, titled)
 
     def printed(self, format: str, colour: bool = False, brief: bool = False) -> str:

@@ -8,7 +8,7 @@ from feddg_bench.config.plugins import backbone_code, describe, only_noted_code
 from feddg_bench.config.recipe import DEFAULT_METHOD
 from feddg_bench.config.resolve import Choice, Recipe
 from feddg_bench.config.study import Resources
-from feddg_bench.data.partition import check_partition, shards_of
+from feddg_bench.data.partition import check_partition, has_mixed_client, shards_of
 from feddg_bench.data.splits import federations
 from feddg_bench.engine.jobs import Job
 from feddg_bench.engine.optimizers import parameter_groups
@@ -66,6 +66,7 @@ class RowBuilder:
         recipe = recipe or block.recipes[place]
         job = self._job(block, recipe, spec_of(block, recipe))
         self._require_partition(block, job.spec)
+        _require_mixed_clients(block, recipe, job.spec)
         settings = job.spec.settings.model_dump_json(exclude=_UNREAD_BY_A_BUILD)
         stage = part_spec(recipe.stage) if recipe.stage else None
         if not (
@@ -123,6 +124,16 @@ class RowBuilder:
             for split in federations(spec.data, spec.settings, block.targets):
                 check_partition(table, split, spec.settings)
         self._partitioned.add(key)
+
+
+def _require_mixed_clients(block: Block, recipe: Recipe, spec: RunSpec) -> None:
+    needing = [each.name for each in recipe.methods if each.part.needs_mixed_clients]
+    for split in federations(spec.data, spec.settings, block.targets) if needing else ():
+        if not has_mixed_client(block.data.ready.table, split, spec.settings):
+            raise InputError(
+                f"{needing[0]} compares the domains within a client, and here no client has two, so it would"
+                " be plain averaging. Add --set domain_mix=0.5, or set fewer clients than source domains."
+            )
 
 
 def spec_of(block: Block, recipe: Recipe, build: Build | None = None) -> RunSpec:

@@ -31,7 +31,10 @@ _TARGET = "d"
 
 def tiny_settings(parts: Iterable[type[Part]]) -> dict[str, Any]:
     """Three short rounds, with whatever these parts need to show their effect in them."""
+    parts = list(parts)
     own = {f"{part.name}.{key}": value for part in parts for key, value in part.conformance_settings.items()}
+    if any(issubclass(part, Method) and part.needs_mixed_clients for part in parts):
+        own["domain_mix"] = 0.5
     return {"rounds": 3, "local_steps": 2, "batch_size": 8} | own
 
 

@@ -1,7 +1,8 @@
-"""Tent: adapt BatchNorm's scales and shifts to lower the entropy of the target's predictions.
+"""Tent: adapt the normalisation layers' scales and shifts to lower the entropy of the target's predictions.
 
 The GA paper gives no settings. These are the authors' for CIFAR, at a batch size of 64.
-Departure: frozen layers are not adapted.
+A network without BatchNorm adapts its LayerNorm and GroupNorm layers by SGD, as SAR's Tent does with a ViT.
+Departure: frozen layers are not adapted, but for those of a wholly frozen network without BatchNorm.
 """
 
 import copy
@@ -10,10 +11,20 @@ from dataclasses import dataclass
 
 import torch
 from pydantic import NonNegativeFloat, PositiveInt
-from torch import Tensor
+from torch import Tensor, nn
 
 from feddg_bench import Network, Search, Stage
+from feddg_methods.common.trainable import trained_batch_norms
 from feddg_methods.stages.dsbn import batch_norms, use_batch_statistics
+
+
+def layer_norms(model: Network) -> list[nn.Module]:
+    """Return the LayerNorm and GroupNorm layers to adapt. There are none if BatchNorm layers train."""
+    if trained_batch_norms(model):
+        return []
+    norms = (layer for layer in model.backbone.modules() if isinstance(layer, nn.LayerNorm | nn.GroupNorm))
+    layers: list[nn.Module] = [layer for layer in norms if layer.weight is not None]
+    return [layer for layer in layers if layer.weight.requires_grad] or layers
 
 
 @dataclass(frozen=True)
@@ -29,12 +40,19 @@ class Tent(Stage):
     search_space = {"lr": Search.log(1e-5, 0.01), "steps": Search.choice(1, 3)}
 
     def check(self, model: Network) -> None:
-        batch_norms(model)
+        if not layer_norms(model):
+            batch_norms(model)
 
     def predict(self, model: Network, batches: Iterable[Tensor]) -> Iterator[Tensor]:
-        use_batch_statistics(model)
-        affine = [weight for layer in batch_norms(model) for weight in layer.parameters(recurse=False)]
-        optimizer = torch.optim.Adam(affine, lr=self.lr)
+        optimizer: torch.optim.Optimizer
+        if affine := [
+            weight.requires_grad_() for layer in layer_norms(model.eval()) for weight in layer.parameters()
+        ]:
+            optimizer = torch.optim.SGD(affine, lr=self.lr, momentum=0.9)
+        else:
+            use_batch_statistics(model)
+            affine = [weight for layer in batch_norms(model) for weight in layer.parameters(recurse=False)]
+            optimizer = torch.optim.Adam(affine, lr=self.lr)
         start = copy.deepcopy(model.state_dict())
 
         for images in batches:

@@ -177,16 +177,15 @@ def add_legend(figure: Figure, order: Iterable[str], title: str = "", columns: i
     lines = {line.get_label(): line for axis in figure.axes for line in axis.lines}
     shown = [label for label in dict.fromkeys(order) if label in lines]
     columns = columns if max(map(len, shown), default=0) <= 20 else 1
-    texts = [wrapped(label, 46) for label in shown]
+    texts, title = [wrapped(label, 46) for label in shown], wrapped(title, 46)
     figure.legend(
         [lines[label] for label in shown],
         texts,
-        title=wrapped(title, 46) or None,
+        title=title or None,
         loc="outside lower center",
         ncols=columns,
         columnspacing=1,
         handlelength=2.6,
     )
-    figure.set_figheight(
-        figure.get_figheight() + 0.16 * (sum(1 + t.count("\n") for t in texts) / columns + bool(title))
-    )
+    height = sum(len(text.splitlines()) for text in texts) / columns + len(title.splitlines())
+    figure.set_figheight(figure.get_figheight() + 0.16 * height)

@@ -253,7 +253,8 @@ class Suite(Strict):
     settings: _Settings = {}
     preset: Annotated[str, _lower, AfterValidator(_preset)] | None = None
     defaults: _Settings = {}
-    """The command may override these two, and the table then says so."""
+    presets: Annotated[dict[str, _Settings], AfterValidator(_by_preset)] = {}
+    """The command may override these three, and the table then says so."""
     published_note: str = ""
     trials: Annotated[StrictInt, Field(ge=1, le=MAX_TRIALS)] | None = None
     space: Path | None = None
@@ -337,7 +338,12 @@ class Suite(Strict):
             recipe=line.recipe,
             on={dataset: variant.recipe for dataset, variant in line.on.items()},
             settings=self.settings_of(line),
-            defaults={preset: overlay(self.defaults, line.presets.get(preset, {})) for preset in PRESETS},
+            defaults={
+                preset: overlay(
+                    overlay(self.defaults, self.presets.get(preset, {})), line.presets.get(preset, {})
+                )
+                for preset in PRESETS
+            },
         )
 
     def settings_of(self, line: Line) -> dict[str, Any]:
@@ -361,6 +367,9 @@ class Suite(Strict):
         yield from self._keys_that_clash()
         for name in self.defaults.keys() & self.settings.keys():
             yield f"defaults.{name}", "settings fixes it already. Keep one."
+        for preset, own in self.presets.items():
+            for name in own.keys() & self.settings.keys():
+                yield f"presets.{preset}.{name}", "settings fixes it already. Keep one."
         if self.published_note and not any(line.published for line in self.rows):
             yield "published_note", "no row has published figures."
         for place, line in enumerate(self.rows):
