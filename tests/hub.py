@@ -71,18 +71,14 @@ class Handler(BaseHTTPRequestHandler):
 @contextlib.contextmanager
 def serving(name, shards, lists=(), card=None):
     real = REMOTES[name]
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as hub, pytest.MonkeyPatch.context() as patch:
-        address, base = (
-            f"http://127.0.0.1:{hub.server_port}",
-            f"/datasets/{real.repository}/resolve/{real.revision}",
-        )
+    with _server() as (hub, address, patch):
+        base = f"/datasets/{real.repository}/resolve/{real.revision}"
         shards, lists = (
             dict(zip(real.files, shards, strict=True)),
             {file.name: file.read_bytes() for file in lists},
         )
         hub.files = {f"{base}/{n}": data for n, data in (shards | {"README.md": card}).items()}
         hub.files |= {f"/lists/{n}": data for n, data in lists.items()}
-        hub.requests, hub.fault, hub.statuses, hub.tokens = [], None, [], {}
         sums = [
             {n: hashlib.sha256(data).hexdigest() for n, data in group.items()} for group in (shards, lists)
         ]
@@ -92,6 +88,22 @@ def serving(name, shards, lists=(), card=None):
             name,
             dataclasses.replace(real, files=sums[0], lists=sums[1], lists_url=f"{address}/lists", size=size),
         )
+        yield hub
+
+
+@contextlib.contextmanager
+def serving_archive(name, content, **pins):
+    with _server() as (hub, address, patch):
+        hub.files = {"/archive.zip": content}
+        patch.setitem(REMOTES, name, dataclasses.replace(REMOTES[name], url=f"{address}/archive.zip", **pins))
+        yield hub
+
+
+@contextlib.contextmanager
+def _server():
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as hub, pytest.MonkeyPatch.context() as patch:
+        address = f"http://127.0.0.1:{hub.server_port}"
+        hub.requests, hub.fault, hub.statuses, hub.tokens = [], None, [], {}
         patch.setattr("huggingface_hub.constants.ENDPOINT", address)
         patch.setattr(
             "huggingface_hub.constants.HUGGINGFACE_CO_URL_TEMPLATE",
@@ -103,6 +115,6 @@ def serving(name, shards, lists=(), card=None):
         patch.setenv("no_proxy", "127.0.0.1")
         threading.Thread(target=hub.serve_forever, args=(0.02,), daemon=True).start()
         try:
-            yield hub
+            yield hub, address, patch
         finally:
             hub.shutdown()

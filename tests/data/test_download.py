@@ -1,5 +1,7 @@
+import io
 import re
 import shutil
+import zipfile
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -9,8 +11,9 @@ import timm
 from feddg_bench import InputError
 from feddg_bench.data.catalog import KNOWN
 from feddg_bench.hooks.tensors import to_bytes
+from feddg_bench.system.files import file_digest, json_digest
 from helpers import ROOT, draw_tree, identity, load
-from hub import parquet_of, serving
+from hub import parquet_of, serving, serving_archive
 
 DOMAINS = ("Art", "Clipart", "Product", "Real World")
 CARD = (
@@ -76,6 +79,44 @@ def test_a_busy_hub_is_asked_again_and_not_for_ever(hub, bench, monkeypatch):
     hub.statuses = [503, 429, 502]
     bench("data", "download", "officehome")
     assert load("officehome").spec.images == 72
+
+
+def zipped(files, method=zipfile.ZIP_DEFLATED):
+    content = io.BytesIO()
+    with zipfile.ZipFile(content, "w", method) as archive:
+        for name, data in files.items():
+            archive.writestr(f"DATL-5ae2701/{name}", data)
+    return content.getvalue()
+
+
+def test_office31_is_pinned_by_its_images_and_not_by_their_zip(bench, monkeypatch):
+    monkeypatch.setenv("HF_TOKEN", "hf_mine")
+    classes = [f"thing{number}" for number in range(31)]
+    files = sorted(
+        draw_tree(Path("original"), dict.fromkeys(("amazon", "dslr", "webcam"), 62), classes).glob("*/*/*")
+    )
+    paths = {f"{file.parts[1]}/images/{file.parts[2]}/{file.name}": file for file in files}
+    pins = {
+        "images_sha256": json_digest({name: file_digest(file) for name, file in paths.items()}),
+        "size": sum(file.stat().st_size for file in files),
+    }
+    members = {f"Office31/{name}": file.read_bytes() for name, file in paths.items()}
+    first = next(iter(members))
+    members |= {"main.py": b"", "results/plot.png": b"no image", "Office31/.DS_Store": b"litter"}
+    moved = {name.replace("thing0/", "../") if name == first else name: members[name] for name in members}
+    for wrong in (
+        zipped(members | {first: members[first][::-1]}),
+        zipped(moved),
+        zipped(members)[:999],
+        b"<html>",
+    ):
+        with serving_archive("office31", wrong, **pins):
+            assert "pinned checksum" in bench("data", "download", "office31", expect=1).err
+        assert not any(file.stat().st_size for file in Path("data").rglob("*") if file.is_file())
+    with serving_archive("office31", zipped(members, zipfile.ZIP_STORED), **pins) as server:
+        assert "Saenko" in bench("data", "download", "office31").err
+    assert server.tokens == {"/archive.zip": None}
+    assert identity(load("office31")) == identity(load("office31", Path("original")))
 
 
 @pytest.fixture

@@ -52,7 +52,7 @@ def check(
 
 @app.command()
 def download(
-    name: Annotated[str, typer.Argument(help="pacs or officehome.")],
+    name: Annotated[str, typer.Argument(help="pacs, officehome or office31.")],
     data: Annotated[
         Path | None, flag("The folder to put it in. Default: $FEDDG_BENCH_DATA, else ./data.", "DIR")
     ] = None,

@@ -1,9 +1,12 @@
 """Fetching a named set. Work happens in a hidden folder, and the set appears whole or not at all."""
 
 import errno
+import hashlib
 import logging
 import shutil
 import time
+import zipfile
+import zlib
 from pathlib import Path
 
 from filelock import FileLock
@@ -19,10 +22,10 @@ from feddg_bench.data.readers.folders import read_tree
 from feddg_bench.data.readers.lists import apply_official_lists
 from feddg_bench.data.readers.locate import locate
 from feddg_bench.data.readers.parquet import read_rows
-from feddg_bench.data.remotes import REMOTES, Remote
+from feddg_bench.data.remotes import REMOTES, InArchive, OnHub
 from feddg_bench.data.sources import data_folder
 from feddg_bench.errors import InputError, RunError, unknown
-from feddg_bench.system.files import file_digest
+from feddg_bench.system.files import file_digest, json_digest
 
 log = logging.getLogger(__name__)
 
@@ -51,8 +54,14 @@ def download_set(name: str, data: Path | None) -> str:
                     " --data."
                 )
             held = sum(file.stat().st_size for file in staging.glob("data/*"))
-            require_space(folder, int(2.1 * remote.size) - held, f"fetch and unpack {known.title}")
-            _assemble(known, remote, staging).rename(folder / known.title)
+            require_space(folder, int(2.3 * remote.size) - held, f"fetch and unpack {known.title}")
+            tree = staging / "tree" / known.title
+            shutil.rmtree(tree, ignore_errors=True)
+            if isinstance(remote, OnHub):
+                _assemble_from_hub(known, remote, staging, tree)
+            else:
+                _assemble_from_archive(remote, staging / "archive.zip", tree)
+            tree.rename(folder / known.title)
             shutil.rmtree(staging)
     except PermissionError as error:
         raise InputError(
@@ -66,8 +75,37 @@ def download_set(name: str, data: Path | None) -> str:
     return f"{known.title} is in {folder / known.title}."
 
 
-def _assemble(known: KnownSet, remote: Remote, staging: Path) -> Path:
-    """Fetch the files and unpack them. Return the finished set's folder, still inside `staging`."""
+def _assemble_from_archive(remote: InArchive, file: Path, tree: Path) -> None:
+    """Fetch the zip, and write its images only once they are known to be the pinned ones."""
+    _fetch(remote.url, file, None, headers={})
+    try:
+        images = _images_in(file, remote)
+    except (zipfile.BadZipFile, zlib.error):
+        images = {}
+    file.unlink()
+    checksums = {name: hashlib.sha256(content).hexdigest() for name, content in images.items()}
+    if json_digest(checksums) != remote.images_sha256:
+        raise RunError(f"What {remote.url} sent doesn't match the images' pinned checksum, and was deleted.")
+    for name, content in images.items():
+        (tree / name).parent.mkdir(parents=True, exist_ok=True)
+        (tree / name).write_bytes(content)
+
+
+def _images_in(file: Path, remote: InArchive) -> dict[str, bytes]:
+    """Read the images of the set's folder, by their paths in it, if they have the pinned size."""
+    with zipfile.ZipFile(file) as archive:
+        members = {
+            name: member
+            for member in archive.infolist()
+            if has_image_extension(name := member.filename.partition(f"/{remote.folder}/")[2])
+        }
+        if sum(member.file_size for member in members.values()) != remote.size:
+            return {}
+        return {name: archive.read(member) for name, member in members.items()}
+
+
+def _assemble_from_hub(known: KnownSet, remote: OnHub, staging: Path, tree: Path) -> None:
+    """Fetch the Parquet files and the lists into `staging`, and unpack them."""
 
     def on_hub(name: str) -> str:
         return hf_hub_url(remote.repository, name, repo_type="dataset", revision=remote.revision)
@@ -79,8 +117,6 @@ def _assemble(known: KnownSet, remote: Remote, staging: Path) -> Path:
         (staging / "README.md").unlink(missing_ok=True)
         _fetch(on_hub("README.md"), staging / "README.md", None, build_hf_headers())  # It names the classes.
 
-    tree = staging / "tree" / known.title
-    shutil.rmtree(tree, ignore_errors=True)
     _unpack(known, [staging / name for name in remote.files], tree)
     if remote.lists:
         (tree / "splits").mkdir()
@@ -93,10 +129,9 @@ def _assemble(known: KnownSet, remote: Remote, staging: Path) -> Path:
                 f"The official lists name {len(absent)} image(s) that the download lacks, such as"
                 f" {absent[0]}."
             )
-    return tree
 
 
-def _fetch_lists(remote: Remote, folder: Path) -> None:
+def _fetch_lists(remote: OnHub, folder: Path) -> None:
     try:
         for name, checksum in remote.lists.items():
             _fetch(f"{remote.lists_url}/{name}", folder / name, checksum, headers={})

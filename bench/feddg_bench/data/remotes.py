@@ -3,19 +3,33 @@
 from dataclasses import dataclass, field
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Remote:
+    size: int
+    terms: str
+    citation: str
+
+
+@dataclass(frozen=True)
+class OnHub(Remote):
     """A named set's repository on Hugging Face, and the source of its split lists."""
 
     repository: str
     revision: str
     files: dict[str, str]
     """Each Parquet file's SHA-256."""
-    size: int
-    terms: str
-    citation: str
     lists_url: str = ""
     lists: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class InArchive(Remote):
+    """A folder in the zip of a repository. GitHub makes that anew, so the images are pinned and not the zip."""
+
+    url: str
+    folder: str
+    images_sha256: str
+    """Of each image's SHA-256, by its path in the folder. `size` is that of the images too."""
 
 
 _PACS_LISTS = {
@@ -33,8 +47,8 @@ _PACS_LISTS = {
     "sketch_train_kfold.txt": "e4b4df3a95f67c65cb4a6daff0baa26954ab622e88df84cd76f839daad601539",
 }
 
-REMOTES = {
-    "pacs": Remote(
+REMOTES: dict[str, OnHub | InArchive] = {
+    "pacs": OnHub(
         "flwrlabs/pacs",
         "394113073258ead631f617d2e13bb377c0715c4b",
         {
@@ -47,7 +61,7 @@ REMOTES = {
         "/Domain_Generalization/data/correct_txt_lists",
         lists=_PACS_LISTS,
     ),
-    "officehome": Remote(
+    "officehome": OnHub(
         "flwrlabs/office-home",
         "2a083645e3177afbd91ba4fa2651238f8994d335",
         {
@@ -58,5 +72,13 @@ REMOTES = {
         size=1_158_984_115,
         terms="Fair use, for non-commercial research and education only. The images remain their owners'.",
         citation='Venkateswara et al., "Deep Hashing Network for Unsupervised Domain Adaptation", CVPR 2017.',
+    ),
+    "office31": InArchive(
+        "https://github.com/ceroo1005/DATL/archive/5ae2701151b690dc0b1794344cd88a758418f132.zip",
+        "Office31",
+        "25cc71558f23c2282a1e32d05ccaa53124252414833b372c4ff0b1a4643b84b7",
+        size=82_588_870,
+        terms="We know of no licence text. The images remain their owners'. This is the copy in ceroo1005/DATL.",
+        citation='Saenko et al., "Adapting Visual Category Models to New Domains", ECCV 2010.',
     ),
 }
