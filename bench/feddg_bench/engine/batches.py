@@ -1,6 +1,6 @@
 """Batches of one client's images."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import cached_property
 
 import torch
@@ -15,21 +15,20 @@ from feddg_bench.store.records import ClassCounts
 from feddg_bench.system import streams
 
 
-def _load_batches(table: ImageTable, indices: Tensor, batches: Sequence[Tensor]) -> Iterator[Batch]:
-    """Yield a `Batch` for each tensor of ids. An id is a position in `indices`, modulo their number."""
-    chosen = [indices[ids % len(indices)] for ids in batches]
-    if chosen:
-        # One upload for the whole pass, and none in a step.
-        labels = upload(table.labels[torch.cat(chosen)], table.device).split([len(ids) for ids in chosen])
-        yield from map(Batch, table.load(chosen), map(Tensor.clone, labels), batches)
+def _load_batches(table: ImageTable, rows: Tensor, ids: Tensor, sizes: list[int]) -> Iterator[Batch]:
+    """Cut the table's images at `rows`, which hooks know as `ids`, into batches of these sizes."""
+    # One upload for the whole pass, and none in a step.
+    labels = upload(table.labels.take(rows), table.device).split_with_sizes(sizes)
+    images = table.load(rows.split_with_sizes(sizes))
+    yield from map(Batch, images, map(Tensor.clone, labels), ids.split_with_sizes(sizes))
 
 
 def scan(table: ImageTable, indices: Tensor, ids: Tensor | None = None) -> Iterator[Batch]:
     """Yield the table's images at `indices`, or those at the positions `ids` in it, once and in order."""
-    ids = torch.arange(len(indices)) if ids is None else ids
-    if not len(ids):
-        return iter(())
-    return _load_batches(table, indices, ids.split(table.scan_size))
+    rows, ids = (indices, torch.arange(len(indices))) if ids is None else (indices[ids % len(indices)], ids)
+    count, size = len(ids), table.scan_size
+    sizes = [min(size, count - start) for start in range(0, count, size)]
+    return _load_batches(table, rows, ids, sizes) if count else iter(())
 
 
 def count_classes(table: ImageTable, logits: Tensor, labels: Tensor) -> ClassCounts:
@@ -97,8 +96,12 @@ class ClientData:
         if by_domain and self._domains.any():
             batches = _even_batches(self.domains(torch.arange(count)), size, steps, order)
         while len(batches) < steps:
-            batches += torch.randperm(count, generator=order).split(size)[:per_epoch]
-        return _load_batches(self._table, self._indices, batches[:steps])
+            wanted = min(per_epoch, steps - len(batches))
+            batches += torch.randperm(count, generator=order)[: wanted * size].split(size)
+        ids = torch.cat(batches)
+        return _load_batches(
+            self._table, self._indices.take(ids % len(self)), ids, list(map(Tensor.numel, batches))
+        )
 
     def transform(self, batch: Batch) -> Batch:
         table, settings = self._table, self._settings

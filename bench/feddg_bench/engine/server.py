@@ -51,6 +51,8 @@ class Coordinator:
     def cohort(self, round: int) -> list[int]:
         """Draw the round's clients, less those that miss it. A round that all would miss is called again."""
         task, count = self._task, len(self._sizes)
+        if not (task.settings.clients_per_round or task.settings.client_dropout):
+            return list(range(count))
         order = torch.randperm(count, generator=streams.generator(task.seed, "cohort", round))
         drawn, luck = order[: task.settings.clients_per_round], streams.generator(task.seed, "dropout", round)
         while True:

@@ -1,5 +1,6 @@
 """What the round loop trains: a run's classifier, or its method's auxiliary network."""
 
+import math
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
@@ -46,19 +47,22 @@ def require_sound(where: str, model: Tensors, extras: Tensors | None = None) -> 
     """Fail the run at the first tensor that is not finite, or that is a negative variance."""
     # A sum is finite only if its terms are, and is far quicker than testing each.
     checks = [
-        (f"{name} is not finite. Try a lower lr", tensor.sum().isfinite())
+        (f"{name} is not finite. Try a lower lr", tensor.sum())
         for name, tensor in [*model.items(), *(extras or {}).items()]
         if tensor.is_floating_point()
     ]
-    checks += [
-        (f"{name} is a variance, and has a negative entry", (tensor >= 0).all())
+    checks += [  # The root of a negative number is not finite either.
+        (f"{name} is a variance, and has a negative entry", tensor.min().sqrt())
         for name, tensor in model.items()
         if name.endswith("running_var")
     ]
     if not checks:
         return
-    problems, results = zip(*checks, strict=True)
+    problems, numbers = zip(*checks, strict=True)
     # Stacked, to wait for the device only once.
-    passed = torch.stack([result.to(results[0].device) for result in results]).tolist()
-    if not all(passed):
-        raise Diverged(f"Diverged in {where}: the tensor {problems[passed.index(False)]}.")
+    device = numbers[0].device
+    for problem, number in zip(
+        problems, torch.stack([each.to(device) for each in numbers]).tolist(), strict=True
+    ):
+        if not math.isfinite(number):
+            raise Diverged(f"Diverged in {where}: the tensor {problem}.")

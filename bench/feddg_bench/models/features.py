@@ -60,10 +60,10 @@ class FeatureTable(ImageTable):
         return 4096
 
     def load(self, batches: Iterable[Tensor]) -> Iterator[Any]:
-        plain = self._features[0]
-        return (
-            self._images(plain.index_select(0, upload(self._rows[each], plain.device))) for each in batches
-        )
+        plain, batches = self._features[0], list(batches)
+        rows = upload(self._rows.take(torch.cat(batches)), plain.device)
+        for own in rows.split_with_sizes(list(map(Tensor.numel, batches))):
+            yield self._images(plain.index_select(0, own))
 
     def views(self, indices: Tensor, views: Tensor) -> Any:
         """Give each image in the fixed view of that number."""
@@ -91,6 +91,20 @@ class _Chunk(NamedTuple):
     file: Path
 
 
+@lru_cache(maxsize=8)  # A worker opens the same features for one short run after another.
+def _list_chunks(folder: Path, data: DataFiles, views: int, augmentation: str) -> list[_Chunk]:
+    """Cut each domain by its images' digests, so that no label and no other domain shapes a chunk."""
+    table, chunks = ImageTable(data, torch.device("cpu")), []
+    for domain in np.unique(table.columns["domain"]):
+        own = table.select(domain)
+        for indices in own[table.digests[own.numpy()].argsort(kind="stable")].split(_IMAGES_PER_CHUNK):
+            images = table.digests[indices.numpy()].tobytes().decode()
+            for view in range(1 + views):
+                name = json_digest([images, view, augmentation if view else None])[:24]
+                chunks.append(_Chunk(view, indices, folder / f"{name}.f32"))
+    return sorted(chunks, key=lambda chunk: chunk.view)
+
+
 class FeatureCache:
     """One backbone's features of one data set, in one precision and from one kind of device."""
 
@@ -113,7 +127,7 @@ class FeatureCache:
         self._files, self._data, self._settings, self._weights = files, data, settings, weights
         self._bf16, self._device = precision == "bf16", device
         self._images = ImageTable(data, torch.device("cpu"))
-        self._chunks = sorted(self._list_chunks(), key=lambda chunk: chunk.view)
+        self._chunks = _list_chunks(self.folder, data, settings.views, settings.augmentation)
         self._shape = 1 + settings.views, len(self._images.labels), files.width
         self._joined = self.folder / f"{json_digest([chunk.file.name for chunk in self._chunks])[:24]}.joined"
 
@@ -156,17 +170,6 @@ class FeatureCache:
 
     def _lacking(self) -> list[_Chunk]:
         return [chunk for chunk in self._chunks if _read(chunk.file) is None]
-
-    def _list_chunks(self) -> Iterator[_Chunk]:
-        """Cut each domain by its images' digests, so that no label and no other domain shapes a chunk."""
-        digests, settings = self._images.digests, self._settings
-        for domain in np.unique(self._images.columns["domain"]):
-            own = self._images.select(domain)
-            for indices in own[digests[own.numpy()].argsort(kind="stable")].split(_IMAGES_PER_CHUNK):
-                images = digests[indices.numpy()].tobytes().decode()
-                for view in range(1 + settings.views):
-                    name = json_digest([images, view, settings.augmentation if view else None])[:24]
-                    yield _Chunk(view, indices, self.folder / f"{name}.f32")
 
     def _content(self, chunk: _Chunk) -> bytes:
         while (content := _read(chunk.file)) is None:

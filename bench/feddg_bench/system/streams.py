@@ -10,6 +10,10 @@ from contextlib import contextmanager
 
 import numpy as np
 import torch
+from numpy.random.mtrand import get_bit_generator, set_bit_generator
+
+_SPARE: list[np.random.MT19937] = []
+"""Generators to stand in for NumPy's. Copying its state out and in would take a twentieth of a short run."""
 
 
 def _number(*key: object) -> int:
@@ -25,9 +29,10 @@ def seeded(*key: object, device: torch.device | None = None) -> Iterator[None]:
     """Seed the global generators, which hooks and dropout draw from, and put them back afterwards."""
     number = _number(*key)
     accelerator = getattr(torch, device.type) if device and device.type != "cpu" else None
-    saved = random.getstate(), np.random.get_state(), torch.get_rng_state()
+    saved = random.getstate(), get_bit_generator(), torch.get_rng_state()
     saved_on_device = accelerator.get_rng_state(device) if accelerator else None
     random.seed(number)
+    set_bit_generator(stand_in := _SPARE.pop() if _SPARE else np.random.MT19937())
     np.random.seed(number)
     torch.default_generator.manual_seed(number)
     if accelerator:
@@ -36,7 +41,8 @@ def seeded(*key: object, device: torch.device | None = None) -> Iterator[None]:
         yield
     finally:
         random.setstate(saved[0])
-        np.random.set_state(saved[1])
+        set_bit_generator(saved[1])
+        _SPARE.append(stand_in)
         torch.set_rng_state(saved[2])
         if accelerator:
             accelerator.set_rng_state(saved_on_device, device)

@@ -57,7 +57,8 @@ class GaussianHead(nn.Module):
     def forward(self, features: Tensor) -> Tensor:
         """Return the log of the mean softmax over the fixed draws."""
         mean, std = self.encode(features)
-        return self.classify(mean + std * self.draws).log_softmax(-1).logsumexp(0) - math.log(len(self.draws))
+        z = (std * self.draws).add_(mean)
+        return self.classify(z).log_softmax(-1).logsumexp(0) - math.log(len(self.draws))
 
 
 @dataclass(frozen=True)
