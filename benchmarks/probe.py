@@ -1,4 +1,4 @@
-"""FedAvg at the `probe` preset on all of PACS, beside a bare loop and beside the same run without the cache.
+"""Runs at the leaderboard's protocol on all of PACS, beside a bare loop with the same steps and scoring.
 
 python benchmarks/probe.py --data ~/data
 
@@ -20,11 +20,10 @@ from torch import nn
 from feddg_bench.config.study import Resources, Study
 from feddg_bench.engine.devices import configured
 from feddg_bench.engine.execute import execute
-from feddg_bench.engine.rates import measure_rates
 from feddg_bench.engine.run import Run
 from feddg_bench.models.adapters import Adapter
+from feddg_bench.reporting.suites.files import load_suites
 from feddg_bench.study.plan import plan
-from feddg_bench.study.workload import workload
 from feddg_bench.system.files import size_of
 
 CPU = torch.device("cpu")
@@ -32,69 +31,76 @@ WORKER = (
     "import sys; from feddg_bench.engine.execute import execute_remotely; execute_remotely(sys.argv[1]);"
     " print(open('/proc/self/status').read())"
 )
-SWEEP = """
-import sys, feddg_bench
-from feddg_bench.launch.progress import Monitor
-seconds, finished = [], Monitor.finished
-Monitor.finished = lambda monitor, outcome: seconds.append(outcome.seconds) or finished(monitor, outcome)
-seeds, results, data = sys.argv[1:]
-where = dict(dataset="pacs", data=data or None, results=results, device="cpu", jobs=1)
-feddg_bench.run("fedavg", preset="probe", seeds=range(int(seeds)), **where)
-print(*seconds)
-"""
 
 
-def bare_loop(clients: list[tuple[torch.Tensor, torch.Tensor]], settings) -> int:
-    """Train and average, with no validation, target or file. Return the number of steps."""
-    width, steps = clients[0][0].shape[1], 0
+def bare_loop(clients, target, settings) -> int:
+    """Train, average, validate and select, with no hook and no file. Return the number of steps."""
+    width, steps = target[0].shape[1], 0
     model = nn.Sequential(Adapter(width), nn.Linear(width, 7))
+    total = sum(len(labels) for (_, labels), _ in clients)
+
+    def groups():
+        rates = settings.lr, settings.lr * settings.head_lr_factor
+        return [{"params": layer.parameters(), "lr": lr} for layer, lr in zip(model, rates, strict=True)]
+
+    @torch.no_grad()
+    def score(features, labels):
+        logits = model(features)
+        return F.cross_entropy(logits, labels).item(), (logits.argmax(1) == labels).sum().item()
+
     merged = {name: tensor.clone() for name, tensor in model.state_dict().items()}
-    total = sum(len(labels) for _, labels in clients)
+    best = -1, merged
     for _ in range(settings.rounds):
         summed = {name: torch.zeros_like(tensor) for name, tensor in merged.items()}
-        for features, labels in clients:
+        for (features, labels), validation in clients:
             model.load_state_dict(merged)
-            optimizer = torch.optim.AdamW(model.parameters(), settings.lr, fused=True)
-            for ids in torch.randperm(len(labels)).split(settings.batch_size)[
-                : len(labels) // settings.batch_size
-            ]:
+            optimizer = torch.optim.AdamW(groups(), settings.lr, fused=True)
+            for ids in torch.randperm(len(labels)).split(settings.batch_size)[: settings.local_steps]:
                 optimizer.zero_grad()
                 F.cross_entropy(model(features[ids]), labels[ids]).backward()
                 optimizer.step()
                 steps += 1
+            score(*validation)
             for name, tensor in model.state_dict().items():
                 summed[name] += tensor * (len(labels) / total)
-        merged = summed
+        model.load_state_dict(merged := summed)
+        if (correct := sum(score(*validation)[1] for _, validation in clients)) >= best[0]:
+            best = correct, merged
+    for state in (merged, best[1]):
+        model.load_state_dict(state)
+        score(*target)
     return steps
 
 
-def timed(function, *arguments, **options):
+def timed(function, *arguments):
     started = time.perf_counter()
-    result = function(*arguments, **options)
+    result = function(*arguments)
     return time.perf_counter() - started, result
 
 
-def one_run(study: Study) -> None:
-    warm_up, alone, *jobs = plan(study.replace(seeds=list(range(7))), Resources(device="cpu")).jobs
+def measure(study: Study) -> None:
+    jobs = plan(study, Resources(device="cpu")).jobs
+    (warm_up, _), (alone, _), *pairs = zip(jobs[::2], jobs[1::2], strict=True)
     execute(warm_up)
-    run, settings = Run(warm_up, CPU), warm_up.spec.settings
-    clients = [
-        (next(run.table.load([each.train])).features, run.table.labels[each.train]) for each in run.shards
-    ]
-    bare, ours = [], []
-    for job in jobs:
-        with configured(CPU, 1):
-            seconds, steps = timed(bare_loop, clients, settings)
-        bare.append(seconds)
-        ours.append(timed(execute, job)[0])
-        assert job.folder.record().cost.steps == steps
-    bare, ours = statistics.median(bare), statistics.median(ours)
-    print(f"A run: {ours:.2f} s against the bare loop's {bare:.2f} s, or {ours / bare:.2f} times as long.")
-    print(f"It stores {max(size_of(job.folder.path) for job in jobs) / 1e6:.2f} MB.")
+    run = Run(warm_up, CPU)
 
-    rates, work = measure_rates(warm_up.model_copy(update={"features": None}), CPU), workload(warm_up)
-    uncached = settings.rounds * (work.steps * rates.step + work.scored * rates.new_image)
-    print(f"Uncached, from a few timed steps: {uncached:,.0f} s, or {uncached / ours:,.0f} times as long.")
+    def images(indices):
+        return next(run.table.load([indices])).features, run.table.labels[indices]
+
+    clients = [(images(shard.train), images(shard.val)) for shard in run.shards]
+    target = images(run.table.select(run.split.targets["sketch"]))
+    bare, fedavg, fedsr = [], [], []
+    for ours, theirs in pairs:
+        with configured(CPU, 1):
+            seconds, steps = timed(bare_loop, clients, target, ours.spec.settings)
+        bare.append(seconds)
+        fedavg.append(timed(execute, ours)[0])
+        fedsr.append(timed(execute, theirs)[0])
+        assert ours.folder.record().cost.steps == theirs.folder.record().cost.steps == steps
+    bare, fedavg, fedsr = map(statistics.median, (bare, fedavg, fedsr))
+    print(f"FedAvg: {fedavg:.2f} s, or {fedavg / bare:.2f} times the bare loop's {bare:.2f} s.")
+    print(f"FedSR: {fedsr:.2f} s, or {fedsr / fedavg:.2f} times FedAvg.")
+    print(f"A FedAvg run stores up to {max(size_of(job.folder.path) for job, _ in pairs) / 1e6:.2f} MB.")
 
     alone.folder.path.mkdir(parents=True)
     # A process's own figure, because the system's accounting would carry over this process's peak.
@@ -103,34 +109,28 @@ def one_run(study: Study) -> None:
     print(f"A worker's peak memory: {int(status.partition('VmHWM:')[2].split()[0]) * 1024 / 1e9:.2f} GB.")
 
 
-def sweep(data: Path | None, results: Path, seeds: int) -> None:
-    """Time a whole command, imports included, up to its reports."""
-    command = [sys.executable, "-c", SWEEP, str(seeds), results, data or ""]
-    seconds, printed = timed(subprocess.check_output, command, text=True)
-    runs = list(map(float, printed.split()))
-    print(f"A sweep of {len(runs)} runs: {seconds:.0f} s, with {1 - sum(runs) / seconds:.1%} outside them.")
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("--data", type=Path, help="a folder that holds PACS")
-    parser.add_argument("--seeds", type=int, default=25, help="of the sweep, for each of the four targets")
+    parser.add_argument("--backbone", default="dinov2", help="dinov2 or resnet18")
+    parser.add_argument("--repeats", type=int, default=15)
     given = parser.parse_args()
+    (suite,) = load_suites("leaderboard")
     with tempfile.TemporaryDirectory() as scratch:
-        one_run(
+        measure(
             Study(
-                methods="fedavg",
+                methods="fedavg,fedsr",
                 datasets=["pacs"],
                 data=given.data,
-                preset="probe",
+                preset=suite.preset,
+                settings=suite.settings | {"backbone": suite.backbones[given.backbone]},
                 targets=["sketch"],
-                results=Path(scratch, "one"),
+                seeds=list(range(100, 102 + given.repeats)),
+                results=Path(scratch),
             )
         )
-        if given.seeds:
-            sweep(given.data, Path(scratch, "sweep"), given.seeds)
 
 
 if __name__ == "__main__":

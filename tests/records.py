@@ -70,6 +70,7 @@ def store(
     preset="paper",
     environment=ENVIRONMENT,
     images=None,
+    sizes=(100,) * 5,
     **settings,
 ):
     """`accuracy` is one number, or one for each round."""
@@ -100,11 +101,13 @@ def store(
     )
     accuracies = accuracy if isinstance(accuracy, tuple) else (accuracy,)
     sources = [name for name in domains if name != target]
+    sizes = sizes[: len(sources)]
+    weights = [1 / len(sizes) if weighting else size / sum(sizes) for size in sizes]
     clients = [
         ClientRound(
-            client=name, weight=1 / 3, local_loss=1, global_loss=2, local_accuracy=90, global_accuracy=80
+            client=name, weight=weight, local_loss=1, global_loss=2, local_accuracy=90, global_accuracy=80
         )
-        for name in sources
+        for name, weight in zip(sources, weights, strict=True)
     ]
     rounds = [
         Round(source_val=val, target_accuracy=score, bytes_sent=1, clients=clients, notes=[])
@@ -123,7 +126,7 @@ def store(
         last=last,
         exported=False,
         rounds=rounds,
-        client_sizes=dict.fromkeys(sources, 100),
+        client_sizes=dict(zip(sources, sizes, strict=True)),
         cost=Cost(up={"model": 2_000_000}, down={"model": 3_000_000}, steps=7, frozen_left_out=True),
         diagnostics={},
         initial_sha256="",

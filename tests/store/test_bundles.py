@@ -59,7 +59,7 @@ def test_a_bundle_gives_the_same_latex_elsewhere_and_names_nobody(bench, tiny, t
     assert {"plugins/mine.py", "plugins/scales.py", "suite/paper.toml"} < files.keys()
     assert "torch" in json.loads(files["bundle.json"])["body"]["versions"]
     # Two rows' winners: on two seeds, and with `once` on its own seed too.
-    assert sum(name.endswith("record.json") for name in files) == (6 if search == "once" else 4)
+    assert files["runs.jsonl"].count(b'/record.json"') == (6 if search == "once" else 4)
     assert not [name for name, content in files.items() if b"pytest" in content or b"/tmp" in content]
 
     wanted = {file.name: file.read_bytes() for file in Path("reports/runs").glob("*.tex")}
@@ -115,6 +115,31 @@ def plain(tiny, bench):
 def test_a_missing_run_stays_missing(plain, bench):
     assert "Missing from fedavg" in bench("report", "--results=good.zip").out
     assert not [name for name, content in plain.items() if b"pytest" in content]
+
+
+def test_a_brief_bundle_lacks_only_the_clients_scores(plain, bench, logged):
+    bench("bundle", "--brief", "--out=brief.zip")
+    whole, brief = (feddg_bench.report(name, history=True) for name in ("good.zip", "brief.zip"))
+    kept = ["round", "client", "weight", "source_val", "target_accuracy"]
+    assert (
+        brief[kept].equals(whole[kept]) and brief.local_loss.isna().all() and whole.local_loss.notna().all()
+    )
+    assert feddg_bench.report("brief.zip").equals(feddg_bench.report("good.zip"))
+
+
+def test_a_run_without_its_model_is_trained_for_a_further_stage(tiny, bench, logged):
+    train("fedavg,am", tiny, results="theirs")
+    bench("bundle", "--results=theirs", "--out=theirs.zip")
+    assert set(train("fedavg+t3a,am", tiny, reuse="theirs.zip").state) == {"done"}
+    assert "Copied 1 run(s) from theirs.zip." in logged and not any(
+        "trained again" in line for line in logged
+    )
+
+
+@pytest.mark.parametrize("name", ["../out.json", "plans/../../out.json", "0123456789abcdef/run.py"])
+def test_only_a_stores_files_are_unpacked(bench, name):
+    Path("bad.zip").write_bytes(bundle.packed({"runs.jsonl": bundle.as_lines({name: b"{}"})}, None, "", {}))
+    assert "line 1 of runs.jsonl" in bench("report", "--results=bad.zip", expect=2).err
 
 
 @pytest.mark.parametrize(

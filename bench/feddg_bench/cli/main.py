@@ -25,6 +25,7 @@ for command in (
     train.run,
     train.tune,
     train.reproduce,
+    train.compare,
     stored.report,
     stored.diff,
     store.status,

@@ -86,7 +86,8 @@ def report(
 ) -> None:
     """Print tables from stored runs. Nothing is trained."""
     from feddg_bench.reporting.files import frame_csv, history_csv
-    from feddg_bench.reporting.report import FORMATS, Report
+    from feddg_bench.reporting.leaderboard import report_kind
+    from feddg_bench.reporting.report import FORMATS
     from feddg_bench.reporting.suites.files import load_suites
     from feddg_bench.reporting.suites.panels import complete_suites
     from feddg_bench.results.frames import trials_frame
@@ -115,7 +116,7 @@ def report(
     suites = load_suites(suite, chosen.datasets, baseline=baseline) if suite else []
     rule = rule_named(select or (suites and suites[0].select) or SOURCE_VAL.name)
     found = load(results or [RESULTS], None, chosen, rule, metric_named(metric) if metric else None)
-    made = Report(found, baseline, suites or complete_suites(found), partial, per_class, margin)
+    made = report_kind(suites)(found, baseline, suites or complete_suites(found), partial, per_class, margin)
     if history:
         sys.stdout.writelines(history_csv(found, partial))
     elif trials:
@@ -258,12 +259,15 @@ def bundle(
     out: Annotated[Path, flag("The file to write.", "FILE.zip")],
     results: Annotated[Path, flag("The store of runs.", "DIR")] = RESULTS,
     suite: Annotated[str | None, flag("Only what this suite's table rests on, and its file.", "NAME")] = None,
+    brief: Annotated[
+        bool, flag("Leave out the clients' losses and accuracies in each round.", None, "--brief")
+    ] = False,
     traceback: flags.Traceback = False,
 ) -> None:
     """Write one anonymous file with the records, plans and plugins, from which the tables can be rebuilt."""
     from feddg_bench.reporting.tables.table import size_text
     from feddg_bench.study.bundling import write_bundle
 
-    records = write_bundle(results, suite, out)
+    records = write_bundle(results, suite, out, brief)
     print(f"{out}: {records} record(s) in {size_text(out.stat().st_size)}. To rebuild its tables:")
     print(f"  {shlex.join(['bench', 'report', '--results', str(out), '--out', 'tables'])}")

@@ -6,6 +6,7 @@ from pathlib import Path
 from feddg_bench.config.study import Resources
 from feddg_bench.engine.jobs import Outcome
 from feddg_bench.launch.training import train
+from feddg_bench.reporting.leaderboard import report_kind
 from feddg_bench.reporting.report import Report, require_room_for_report
 from feddg_bench.reporting.suites.suite import Suite
 from feddg_bench.results.loading import load
@@ -25,9 +26,8 @@ def train_and_report(
     plan, failures = train(planned, resources)
     study = planned.study
     results = load([study.results], plan, rule=planned.rule)
-    return Report(
-        results, study.baseline, suites, study.until_round is not None, margin=study.margin
-    ), failures
+    partial = study.until_round is not None
+    return report_kind(suites)(results, study.baseline, suites, partial, margin=study.margin), failures
 
 
 def report_folder(planned: Planned) -> str:

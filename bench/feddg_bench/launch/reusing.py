@@ -1,11 +1,12 @@
 """`--reuse`: counting the runs of other stores and of bundles as done."""
 
 import logging
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import replace
 
-from feddg_bench.results.trials import with_outcomes
+from feddg_bench.results.trials import chosen_cells, with_outcomes
 from feddg_bench.store.bundle import as_stores
+from feddg_bench.store.identity import PartSpec
 from feddg_bench.store.merge import merge_run
 from feddg_bench.store.plans import read_plans
 from feddg_bench.store.runs import RunFolder, require_store
@@ -37,12 +38,20 @@ def as_if_copied(planned: Planned) -> Planned:
 
 def copy_runs(planned: Planned) -> None:
     """Copy into the store what the other ones have of a study's runs."""
+    plan = planned.plan
+    stages: dict[str, list[PartSpec]] = defaultdict(list)
+    for cell in chosen_cells(plan) if plan.trials else plan.cells:
+        stages[cell.run] += filter(None, [plan.rows[cell.row].stage])
     for named, store in zip(planned.study.reuse, as_stores(planned.study.reuse), strict=True):
         verdicts = Counter[str]()
         for job in planned.jobs:
-            if (
-                source := RunFolder(store, job.spec.id)
-            ).record_file.exists() and source.path != job.folder.path:
+            source = RunFolder(store, job.spec.id)
+            if not source.record_file.exists() or source.path == job.folder.path:
+                continue
+            # A further stage needs the run's model, which another machine couldn't train again bit for bit.
+            if not source.model_files() and not all(source.stage_file(s).exists() for s in stages[source.id]):
+                verdicts["lacks its model"] += 1
+            else:
                 merged = merge_run(source, job.folder)
                 verdicts[merged.verdict] += 1
                 for problem in merged.problems + ([merged.detail] if merged.verdict == "different" else []):

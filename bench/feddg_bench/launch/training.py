@@ -65,12 +65,12 @@ def train(planned: Planned, resources: Resources) -> tuple[Plan, list[Outcome]]:
         write_plan(store, plan)
         _tidy(planned)
     if not planned.study.trials:
-        return plan, _launch(pending, planned, resources)
+        return plan, launch(pending, planned, resources)
 
     losers = searching.Losers(store, plan) if planned.study.models_kept == WHILE_LEADING else None
     if planned.study.keep_models == "none" and any(row.stage for row in plan.rows):
         pending = [job.model_copy(update={"keep_models": "selected"}) for job in pending]
-    failures = _launch(pending, planned, resources, losers.after if losers else None)
+    failures = launch(pending, planned, resources, losers.after if losers else None)
     plan = with_outcomes(store, plan)
     with contextlib.suppress(OSError):
         write_plan(store, plan)
@@ -83,12 +83,12 @@ def _follow_winners(planned: Planned, resources: Resources) -> list[Outcome]:
     jobs, trials = searching.jobs_of_winners(planned.plan, planned.jobs), planned.plan.competing_runs
     if staged := [job for job in jobs if job.spec.id in trials]:
         log.info("Running the chosen trials' stages.")
-    failures = [failure for failure in _launch(staged, planned, resources) if not failure.diverged]
+    failures = [failure for failure in launch(staged, planned, resources) if not failure.diverged]
     kept = planned.study.keep_models or "all"
     as_plain = {"keep_models": kept, "is_trial": False}
     if repeats := [job.model_copy(update=as_plain) for job in jobs if job.spec.id not in trials]:
         log.info(f"{len(repeats)} more training(s) take the chosen settings.")
-    return failures + _launch(
+    return failures + launch(
         repeats, replace(planned, study=planned.study.replace(keep_models=kept)), resources
     )
 
@@ -118,7 +118,7 @@ def _tidy(planned: Planned) -> None:
             discard(job.folder.checkpoint_folder)
 
 
-def _launch(
+def launch(
     jobs: Sequence[Job],
     planned: Planned,
     resources: Resources,

@@ -106,15 +106,19 @@ def seeds_text(*tables: Results) -> str:
     return text
 
 
-def protocol_text(table: Results) -> str:
-    """Name the preset, the changes to it, the backbone, the precisions and the data of a table."""
-    data, preset = table.data, table.spec.preset
+def preset_text(preset: str, changed: Sequence[str]) -> str:
     text = f"Preset {preset}"
     if preset in PRESET_WARNINGS:
         text += f" ({PRESET_WARNINGS[preset]})"
-    if changed := changes_texts(table):
-        text += f" with {', '.join(changed)}"
-    text += f"; {_backbone_text(table)}"
+    return f"{text} with {', '.join(changed)}" if changed else text
+
+
+def protocol_text(table: Results) -> str:
+    """Name the preset, the changes to it, the backbone, the precisions and the data of a table."""
+    data, text = (
+        table.data,
+        f"{preset_text(table.spec.preset, changes_texts(table))}; {_backbone_text(table)}",
+    )
     if precisions := {used.precision for used in table.environments(*table.rows)}:
         text += f", {' and '.join(sorted(precisions))}"
     text += f"; {data.split} split of data {data.fingerprint[:8]}"

@@ -40,7 +40,7 @@ class Filter:
 
     def apply(self, lines: Sequence[Line]) -> list[Line]:
         """Keep the chosen lines. A value that matches nothing is refused, as it may be a typo."""
-        rows = self._rows(list(dict.fromkeys(line.recipe for line in lines)))
+        rows = self.rows(list(dict.fromkeys(line.recipe for line in lines)))
         lines = [line._replace(recipe=rows[line.recipe]) for line in lines if line.recipe in rows]
         places = list(dict.fromkeys((line.recipe, line.target) for line in lines))
         targets = rejoin(self.targets, {target for _, target in places})
@@ -64,7 +64,7 @@ class Filter:
             if name in line.recipe.searched
         )
 
-    def _rows(self, rows: list[Row]) -> dict[Row, Row]:
+    def rows(self, rows: list[Row]) -> dict[Row, Row]:
         """The chosen rows, each with a copy that knows its place among the typed recipes."""
         texts = _recipe_texts(self.recipes, rows)
         datasets = rejoin(self.datasets, {row.spec.data.name for row in rows})

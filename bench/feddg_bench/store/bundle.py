@@ -20,10 +20,11 @@ from feddg_bench.system.files import HEX
 
 MANIFEST = "bundle.json"
 RUNS, SUITE, PLUGINS = "runs", "suite", "plugins"
+DOCUMENTS = f"{RUNS}.jsonl"
+"""Has a line for each file of the store. Records are much alike, so they compress far better together."""
 MOST_BYTES, MOST_FILES = 2 * 10**9, 200_000
 
-_IS_READ = re.compile(rf"{RUNS}/({HEX}{{16}}|plans)/[\w-]+\.json|{SUITE}/[^/]+")
-"""No other file is ever unpacked, so a bundle's code can't run."""
+_LINE = re.compile(rf'{{"file": "((?:{HEX}{{16}}|plans)/[\w-]+\.json)", "document": (.*)}}'.encode())
 _IS_PLAIN = re.compile(r"(?!.*(^|/)\.{0,2}(/|$))[^\\:\0]+")
 
 
@@ -39,6 +40,12 @@ class Bundle(Frozen):
     command: str
     versions: dict[str, list[str]]
     """Those of the libraries that the runs had."""
+
+
+def as_lines(stored: Mapping[str, bytes]) -> bytes:
+    """Join a store's documents, by their paths in it, in their order."""
+    line = b'{"file": "%b", "document": %b}\n'
+    return b"".join(line % (name.encode(), content.rstrip()) for name, content in stored.items())
 
 
 def packed(
@@ -102,12 +109,16 @@ def _unpacked(file: Path, *stamp: int) -> Path:
     return folder
 
 
+def _too_large(file: Path) -> InputError:
+    return InputError(
+        f"'{file}' unpacks to more than {MOST_BYTES / 1e9:g} GB or {MOST_FILES:,} files, the limit."
+    )
+
+
 def _require_harmless(file: Path, members: list[zipfile.ZipInfo]) -> None:
     # zipfile reads no more of a member than its stated size.
     if len(members) > MOST_FILES or sum(member.file_size for member in members) > MOST_BYTES:
-        raise InputError(
-            f"'{file}' unpacks to more than {MOST_BYTES / 1e9:g} GB or {MOST_FILES:,} files, the limit."
-        )
+        raise _too_large(file)
     for member in members:
         if not _IS_PLAIN.fullmatch(member.filename.removesuffix("/")):
             raise InputError(
@@ -137,6 +148,22 @@ def _unpack(file: Path, archive: zipfile.ZipFile, folder: Path) -> None:
     for name, checksum in bundle.files.items():
         if hashlib.sha256(content := content_of(name)).hexdigest() != checksum:
             raise Damaged(file, f"{name} doesn't match its checksum")
-        if _IS_READ.fullmatch(name):
-            (folder / name).parent.mkdir(exist_ok=True)
-            (folder / name).write_bytes(content)
+        # No other file is ever unpacked, so a bundle's code can't run.
+        if name == DOCUMENTS:
+            _unpack_documents(file, content, folder / RUNS)
+        elif re.fullmatch(f"{SUITE}/[^/]+", name):
+            _write(folder / name, content)
+
+
+def _unpack_documents(file: Path, lines: bytes, store: Path) -> None:
+    if lines.count(b"\n") > MOST_FILES:
+        raise _too_large(file)
+    for number, line in enumerate(lines.splitlines(), 1):
+        if not (found := _LINE.fullmatch(line)):
+            raise Damaged(file, f"line {number} of {DOCUMENTS} is no file of a store")
+        _write(store / found[1].decode(), found[2] + b"\n")
+
+
+def _write(file: Path, content: bytes) -> None:
+    file.parent.mkdir(exist_ok=True)
+    file.write_bytes(content)

@@ -128,9 +128,9 @@ def _holds_model(digest: str, file: Path) -> bool:
 
 
 def _outcome(record: Record) -> object:
-    """What two copies of a run must agree in. A copy may lack the counts by class."""
+    """What two copies of a run must agree in. A copy may lack the counts by class and the clients' scores."""
     models = [kept.model_dump(exclude={"scores", "counts"}) for kept in (record.selected, record.last)]
-    return models, record.rounds
+    return models, record.without_client_scores().rounds
 
 
 def _described(record: Record) -> str:

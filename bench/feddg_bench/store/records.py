@@ -65,6 +65,10 @@ class Round(Frozen):
     def without_targets(self) -> "Round":
         return self.model_copy(update={"target_accuracy": None, "other_targets": {}})
 
+    def without_client_scores(self) -> "Round":
+        clients = [ClientRound(client=each.client, weight=each.weight) for each in self.clients]
+        return self.model_copy(update={"clients": clients})
+
     def on_target(self, target: str) -> "Round":
         """The same round, with `target_accuracy` on this one of its training's targets."""
         if target not in self.other_targets:
@@ -165,6 +169,9 @@ class Record(Frozen):
     def chosen_models(self) -> list[KeptModel]:
         """Those that a validation chose."""
         return [self.selected, *filter(None, [self.by_val_domain])]
+
+    def without_client_scores(self) -> "Record":
+        return self.model_copy(update={"rounds": [played.without_client_scores() for played in self.rounds]})
 
     @property
     def logged_names(self) -> list[str]:

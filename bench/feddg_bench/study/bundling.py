@@ -14,13 +14,14 @@ from feddg_bench.errors import InputError, first_few
 from feddg_bench.reporting.sharing import without_folders
 from feddg_bench.reporting.suites.files import load_suites
 from feddg_bench.reporting.suites.panels import fill_panels
+from feddg_bench.reporting.suites.tracks import find_tracks
 from feddg_bench.results.loading import load
 from feddg_bench.results.results import Results
 from feddg_bench.results.selection import SOURCE_VAL, rule_named
 from feddg_bench.results.trials import with_outcomes
 from feddg_bench.store import documents
 from feddg_bench.store.anonymous import anonymous_claim, anonymous_plan, require_anonymous
-from feddg_bench.store.bundle import PLUGINS, RUNS, SUITE, is_bundle, packed
+from feddg_bench.store.bundle import DOCUMENTS, PLUGINS, SUITE, as_lines, is_bundle, packed
 from feddg_bench.store.plans import FOLDER, Plan, read_plans
 from feddg_bench.store.runs import Failure, RunFolder, require_store
 from feddg_bench.system.files import write_atomically
@@ -34,13 +35,13 @@ This command rebuilds the tables and plots. It needs no data, and runs none of t
 
     {COMMAND}
 
-`{RUNS}` has each training's record, and the plans that asked for them. Of a search's losing trials it has
-only the validation scores. `bundle.json` has the libraries' versions and every file's checksum. `{SUITE}` and
-`{PLUGINS}` have the table's description and the authors' own methods, if there are any.
+`{DOCUMENTS}` has each training's record, and the plans that asked for them. Of a search's losing trials it
+has only the validation scores. `bundle.json` has the libraries' versions and every file's checksum. `{SUITE}`
+and `{PLUGINS}` have the table's description and the authors' own methods, if there are any.
 """
 
 
-def write_bundle(store: Path, suite: str | None, out: Path) -> int:
+def write_bundle(store: Path, suite: str | None, out: Path, brief: bool = False) -> int:
     """Write a bundle of a store, or of what a suite's table rests on. Return its number of records."""
     require_store(store)
     if out.exists() and not is_bundle(out):
@@ -49,26 +50,32 @@ def write_bundle(store: Path, suite: str | None, out: Path) -> int:
     chosen = results.trials[results.trials.chosen.astype(bool)]
     runs = {run.id: run.folder for run in [*results.runs.stored, *chosen.stored] if run}
     plans = _plans(store, runs.keys() | {run.id for run in results.trials.stored})
-    files = {f"{RUNS}/{FOLDER}/{plan.id}.json": documents.as_bytes(anonymous_plan(plan)) for plan in plans}
+    stored = {f"{FOLDER}/{plan.id}.json": documents.as_bytes(anonymous_plan(plan)) for plan in plans}
     for folder in runs.values():
-        files |= {f"{RUNS}/{folder.id}/{name}": content for name, content in _documents_of(folder)}
-    for name, content in files.items():
+        stored |= {f"{folder.id}/{name}": content for name, content in _documents_of(folder, brief)}
+    for name, content in stored.items():
         require_anonymous(name, content, is_users_text=False)
 
+    files = {DOCUMENTS: as_lines(stored)}
     own = _suite_files(suite) | _plugin_files(results, plans, list(runs.values()))
     for name, file in own.items():
         files[name] = file.read_bytes()
         require_anonymous(file, files[name], is_users_text=True)
     suite = f"{SUITE}/{Path(suite).name}" if suite and Path(suite).is_file() else suite
     write_atomically(out, packed(files | {"README.md": _README.encode()}, suite, COMMAND, _versions(results)))
-    return sum(name.endswith("/record.json") for name in files)
+    return sum(name.endswith("/record.json") for name in stored)
 
 
 def _for_suite(store: Path, name: str) -> Results:
     """The runs under a suite's protocols. Its verdicts depend on the other rows and data sets there too."""
     suites = load_suites(name)
     results = load([store], rule=rule_named(suites[0].select or SOURCE_VAL.name))
-    rows = [row for suite in suites for panel in fill_panels(suite, results) for row in panel.rows.values()]
+    if suites[0].is_leaderboard:
+        rows = [row for track in find_tracks(suites[0], results) for row in track.results.rows]
+    else:
+        rows = [
+            row for suite in suites for panel in fill_panels(suite, results) for row in panel.rows.values()
+        ]
     if not (protocols := {row.key_on_any_data.table for row in rows}):
         raise InputError(f"'{store}' has no run of {name}. `bench reproduce` trains them.")
     return results.only(row for row in results.rows if row.key_on_any_data.table in protocols)
@@ -83,11 +90,11 @@ def _plans(store: Path, runs: set[str]) -> list[Plan]:
     return [with_outcomes(store, plan) if plan.trials else plan for plan in naming]
 
 
-def _documents_of(folder: RunFolder) -> Iterator[tuple[str, bytes]]:
+def _documents_of(folder: RunFolder, brief: bool) -> Iterator[tuple[str, bytes]]:
     """Yield a run's results. Of one that is not done, yield what was asked for, and why it failed."""
     claim = folder.claim()
     if record := folder.record():
-        yield folder.record_file.name, documents.as_bytes(record)
+        yield folder.record_file.name, documents.as_bytes(record.without_client_scores() if brief else record)
         for file in folder.stage_files():
             if scored := folder.stage_record(file, record):
                 yield file.name, documents.as_bytes(scored)

@@ -1,9 +1,10 @@
 """The plot of gains: both intervals of each, in the look of their verdicts."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
 
 import pandas as pd
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from feddg_bench.reporting import notes
@@ -23,7 +24,7 @@ from feddg_bench.results import curves
 from feddg_bench.results.gains import Comparison
 from feddg_bench.results.results import Results
 
-_LOOKS = {
+LOOKS = {
     "better": (COLOURS[0], "^"),
     "worse": (COLOURS[1], "v"),
     "equivalent": (COLOURS[2], "s"),
@@ -65,11 +66,21 @@ def _draw(margin: float, frame: pd.DataFrame) -> Figure:
         for gain in frame.itertuples()
     ]
     figure, places = listing(names, 0.7, len(_PANELS))
-    for axis, (title, columns) in zip(figure.axes, _PANELS.items(), strict=True):
+    draw_gains(figure.axes, places, frame, margin)
+    figure.axes[1].tick_params(left=False)
+    figure.set_figheight(figure.get_figheight() + 0.3)
+    over = f"Over {frame.over_title.iloc[0]}, with" if has_one_base else "With"
+    add_legend(figure, LOOKS, f"{over} corrected 95% intervals")
+    return figure
+
+
+def draw_gains(axes: Sequence[Axes], places: Iterable[float], frame: pd.DataFrame, margin: float) -> None:
+    """Draw each line of a frame of gains at its place: on these domains, and on a new one."""
+    for axis, (title, columns) in zip(axes, _PANELS.items(), strict=True):
         axis.axvspan(-margin, margin, color="#E8E8E8", lw=0)
         axis.axvline(0, color="#888888", lw=0.7)
         for place, (mean, low, high, verdict) in zip(places, frame[columns].to_numpy(), strict=True):
-            colour, marker = _LOOKS[verdict]
+            colour, marker = LOOKS[verdict]
             if has_interval := pd.notna(low):
                 axis.plot([low, high], [place, place], color=colour, marker="|")
             filling = "full" if has_interval else "none"
@@ -77,8 +88,3 @@ def _draw(margin: float, frame: pd.DataFrame) -> Figure:
         axis.set_title(title, fontsize=8)
         axis.set_xlabel("Gain (points)")
         axis.locator_params(axis="x", nbins=3)
-    figure.axes[1].tick_params(left=False)
-    figure.set_figheight(figure.get_figheight() + 0.3)
-    over = f"Over {frame.over_title.iloc[0]}, with" if has_one_base else "With"
-    add_legend(figure, _LOOKS, f"{over} corrected 95% intervals")
-    return figure

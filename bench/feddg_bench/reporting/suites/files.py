@@ -13,7 +13,8 @@ from feddg_bench.system.text import read_toml_with_source
 
 PAPER_TABLES = ("table1", "table2")
 """What the name `all` stands for."""
-BUILT_IN = PAPER_SUITES
+LEADERBOARD = "leaderboard"
+BUILT_IN = (*PAPER_SUITES, LEADERBOARD)
 
 _COMMENT_OR_STRING = re.compile(
     r"""
@@ -47,6 +48,7 @@ def study_of(suites: Sequence[Suite], given: Study) -> Study:
     return given.replace(
         rows=[row for suite in suites for row in suite.study_rows()],
         datasets=[first.beside(name) for name in first.datasets] or given.datasets,
+        seeds=first.seeds if first.seeds and "seeds" not in given.model_fields_set else given.seeds,
         preset=given.preset or first.preset,
         select=given.select or first.select,
         with_=first.with_,

@@ -141,7 +141,7 @@ def complete_suites(results: Results) -> list[Suite]:
 def _panel(suite: Suite, dataset: str, results: Results) -> Panel:
     tables = [table for table in results.tables if _is_of(table, suite.beside(dataset))]
     matcher = Matcher(suite, tables[0].data.name if tables else dataset)
-    found = matcher.match([row for table in tables for row in table.rows if _has_budget(row, suite)])
+    found = matcher.match([row for table in tables for row in table.rows if has_budget(row, suite)])
     rows = {}
     for place, row in found.items():
         line, asked = suite.lines[place], matcher.asked(place, row)
@@ -155,7 +155,7 @@ def _panel(suite: Suite, dataset: str, results: Results) -> Panel:
     return Panel(suite, dataset, matcher, next(iter(tables), None), rows, own)
 
 
-def _has_budget(row: Row, suite: Suite) -> bool:
+def has_budget(row: Row, suite: Suite) -> bool:
     if not row.tuning:
         return not suite.trials
     return (row.tuning.trials, row.tuning.search) == (suite.trials, suite.search or "per-seed")

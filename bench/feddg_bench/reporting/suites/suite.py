@@ -11,6 +11,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, StrictBool, StrictI
 
 from feddg_bench.config.layers import PRESETS, flatten, normal_key, overlay
 from feddg_bench.config.recipe import DEFAULT_METHOD, DEFAULT_WEIGHTING, parse, part_name, with_parts
+from feddg_bench.config.request import seed_list
 from feddg_bench.config.settings import Settings
 from feddg_bench.config.strict import Strict
 from feddg_bench.config.study import MAX_TRIALS, StudyRow, checked_margin
@@ -25,6 +26,12 @@ from feddg_bench.results.selection import rule_named
 FORMAT = 3
 AVERAGE = "avg"
 """The key of a quoted row's average."""
+_ONLY_ON_LEADERBOARDS = {"backbones", "equal_baseline", "rows.over"}
+_ALSO_ON_LEADERBOARDS = {
+    "format", "source", "layout", "rows", "rows.recipe", "rows.title", "caption", "label", "environment",
+    "decimals", "spread", "marks", "datasets", "seeds", "preset", "settings", "trials", "search", "space",
+    "baseline", "margin",
+}  # fmt: skip
 
 
 def dataset_key(text: str) -> str:
@@ -109,6 +116,8 @@ class Line(Strict):
     recipe: _Recipe = ""
     like: _Text | None = None
     """The title or recipe of the row whose chosen settings it takes."""
+    over: _Text | None = None
+    """On a leaderboard: the title or recipe of a further row that it is compared with."""
     published_as: str | None = None
     on: Annotated[dict[str, Variant], AfterValidator(_one_spelling)] = {}
     """Another recipe, on the data sets named here."""
@@ -231,7 +240,12 @@ class Suite(Strict):
     label: _Key | None = None
     datasets: Annotated[list[_Text], BeforeValidator(_as_list), AfterValidator(_distinct)] = []
     """Empty for the command's own."""
-    layout: Annotated[Literal["domains", "averages", "ablation", "methods"], _lower] = "domains"
+    seeds: Annotated[list[int] | None, BeforeValidator(seed_list)] = None
+    backbones: Annotated[dict[str, _Text], AfterValidator(_one_spelling)] = {}
+    """On a leaderboard: each row runs on each of these, which go by short names."""
+    layout: Annotated[Literal["domains", "averages", "ablation", "methods", "leaderboard"], _lower] = (
+        "domains"
+    )
     ticks: dict[str, _Text] = {}
     """A column's heading, with the part or setting that it ticks."""
     decimals: Annotated[StrictInt, Field(ge=0, le=4)] = 2
@@ -249,6 +263,8 @@ class Suite(Strict):
     ] = ["spread", "protocol", "rows", "gains"]
     """The kinds of notes that stand under the table, beside those that always do."""
     baseline: _Text | None = None
+    equal_baseline: _Text | None = None
+    """On a leaderboard: the baseline of the rows that start from equal weights."""
     margin: Annotated[float | None, Field(strict=True), AfterValidator(checked_margin)] = None
     settings: _Settings = {}
     preset: Annotated[str, _lower, AfterValidator(_preset)] | None = None
@@ -275,6 +291,10 @@ class Suite(Strict):
         return textwrap.shorten(first, 100, placeholder=" …")
 
     @property
+    def is_leaderboard(self) -> bool:
+        return self.layout == "leaderboard"
+
+    @property
     def style(self) -> Style:
         return Style(self.decimals, self.spread, tuple(self.marks))
 
@@ -298,6 +318,8 @@ class Suite(Strict):
         """Add the parts of `with`, and these, to every row."""
         if not (added := with_parts(self.with_, more) if self.with_ else more):
             return self
+        if self.is_leaderboard:
+            raise InputError("A leaderboard's rows are fixed, so it takes no `with`. Add the stack as a row.")
         rows, base = [row.with_parts(added) for row in self.rows], self.baseline_place
         baseline = None if base is None else rows[base].title or rows[base].recipe
         for place, line in enumerate(self.rows):
@@ -321,7 +343,12 @@ class Suite(Strict):
             and not (self.weighting or self.layout == "methods")
             and _place_of(name, self.rows) is not None
         )
-        return self.model_copy(update={"baseline": name}) if fits else self
+        return self.model_copy(update={"baseline": name, "equal_baseline": None}) if fits else self
+
+    def with_backbones(self, names: Sequence[str]) -> "Suite":
+        """Run it on these backbones: its own by their short names, or any other."""
+        chosen = {name: self.backbones.get(key(name), name) for name in names}
+        return self.model_copy(update={"backbones": chosen}) if names else self
 
     def leader_of(self, line: Line) -> Line | None:
         leaders = [row for row in self.rows if not row.like]
@@ -329,7 +356,18 @@ class Suite(Strict):
         return None if place is None else leaders[place]
 
     def study_rows(self) -> list[StudyRow]:
-        return [self.study_row(line) for _, line in self.measured]
+        return [row for _, line in self.measured for row in self._on_each_backbone(line)]
+
+    def added_rows(self, recipes: Sequence[str]) -> list[StudyRow]:
+        """Ask for these recipes under its protocol, less those that it has."""
+        lines = (Line(recipe=recipe) for recipe in recipes if self.place_of(recipe) is None)
+        return [row for line in lines for row in self._on_each_backbone(line)]
+
+    def _on_each_backbone(self, line: Line) -> list[StudyRow]:
+        row, backbones = self.study_row(line), dict.fromkeys(self.backbones.values())
+        return [
+            row.model_copy(update={"settings": row.settings | {"backbone": each}}) for each in backbones
+        ] or [row]
 
     def study_row(self, line: Line) -> StudyRow:
         leader = self.leader_of(line)
@@ -351,7 +389,10 @@ class Suite(Strict):
 
     @property
     def baseline_place(self) -> int | None:
-        return _place_of(self.baseline, self.lines) if self.baseline else None
+        return self.place_of(self.baseline)
+
+    def place_of(self, name: str | None) -> int | None:
+        return _place_of(name, self.lines) if name else None
 
     def beside(self, text: str | Path) -> str:
         """Read a path as relative to the suite's file, if it exists there."""
@@ -365,6 +406,7 @@ class Suite(Strict):
         if len(set(self.marks)) < len(self.marks):
             yield "marks", "the best and the second need different marks."
         yield from self._keys_that_clash()
+        yield from self._keys_of_another_layout()
         for name in self.defaults.keys() & self.settings.keys():
             yield f"defaults.{name}", "settings fixes it already. Keep one."
         for preset, own in self.presets.items():
@@ -378,9 +420,15 @@ class Suite(Strict):
         for name in ("space", "search"):
             if getattr(self, name) and not self.trials:
                 yield name, "it needs trials."
-        if self.baseline and self.baseline_place is None:
-            names = (line.title or line.recipe for _, line in self.measured)
-            yield "baseline", unknown("measured row", self.baseline, names)
+        bases = {"baseline": self.baseline, "equal_baseline": self.equal_baseline}
+        for where, base in (
+            bases | {f"rows.{at}.over": row.over for at, row in enumerate(self.rows)}
+        ).items():
+            if base and self.place_of(base) is None:
+                yield (
+                    where,
+                    unknown("measured row", base, (line.title or line.recipe for _, line in self.measured)),
+                )
         firsts: dict[str, int] = {}
         for place, line in enumerate(self.rows):
             settings = sorted((name, as_text(value)) for name, value in line.settings.items())
@@ -425,6 +473,25 @@ class Suite(Strict):
                     "a weighting or the layout `methods` leaves no room for a baseline, ticks or"
                     " quoted figures.",
                 )
+
+    def _keys_of_another_layout(self) -> Iterator[tuple[str, str]]:
+        # By their kind, in which a row's keys have no number.
+        given = {name: name.removesuffix("_") for name in self.model_fields_set}
+        given |= {
+            f"rows.{name}": f"rows.{at}.{name}"
+            for at, row in enumerate(self.rows)
+            for name in row.model_fields_set
+        }
+        if not self.is_leaderboard:
+            for name in sorted(given.keys() & _ONLY_ON_LEADERBOARDS):
+                yield given[name], 'it needs layout = "leaderboard".'
+            return
+        for name in sorted(given.keys() - _ONLY_ON_LEADERBOARDS - _ALSO_ON_LEADERBOARDS):
+            yield given[name], "a leaderboard has no room for it."
+        if not self.baseline:
+            yield "baseline", "a leaderboard needs one."
+        if self.backbones and "backbone" in self.settings:
+            yield "backbones", "settings fixes the backbone already. Keep one."
 
     def quoted_figures(self, place: int, dataset: str, domains: Sequence[Sequence[str]]) -> dict[int, float]:
         """A row's figures on a data set by the domains' places, given each domain's spellings."""

@@ -14,23 +14,26 @@ from feddg_bench.results.gains import Answer, Comparison
 from feddg_bench.results.results import Results
 from feddg_bench.results.statistics import MOST_SEEDS, NEGLIGIBLE, seeds_needed, smallest_gain, verdict
 
+GAINS_HEADER = ["Method", "Over", "Gain", "Interval", "Verdict", "Won", "Interval", "Verdict"]
+GAINS_SPANNERS = [("", 3), ("On these domains", 2), ("On a new domain", 3)]
+
+
+def gain_cells(gain: Comparison) -> list[Cell]:
+    return [
+        *_names(gain),
+        *cells(f"{gain.here.estimate.mean:+.2f}", interval_text(gain.here), gain.here.verdict),
+        *cells(_won(gain.by_domain), interval_text(gain.new_domain), gain.new_domain.verdict),
+    ]
+
 
 def gains_table(table: Results, gains: Sequence[Comparison], brief: bool = False) -> Table:
     """Both answers for each gain. `brief` leaves the protocol to the table above it."""
-    body = [
-        [
-            *_names(gain),
-            *cells(f"{gain.here.estimate.mean:+.2f}", interval_text(gain.here), gain.here.verdict),
-            *cells(_won(gain.by_domain), interval_text(gain.new_domain), gain.new_domain.verdict),
-        ]
-        for gain in gains
-    ]
-    header = ["Method", "Over", "Gain", "Interval", "Verdict", "Won", "Interval", "Verdict"]
-    made = _table(table, gains, "gains", "Gains", correction_text(gains), header, body, brief)
+    body = list(map(gain_cells, gains))
+    made = _table(table, gains, "gains", "Gains", correction_text(gains), GAINS_HEADER, body, brief)
     return replace(
         made,
         align="llrrlrrl",
-        spanners=[("", 3), ("On these domains", 2), ("On a new domain", 3)],
+        spanners=GAINS_SPANNERS,
         notes=[*gain_notes(table, gains), *_seed_advice(gains), *made.notes],
     )
 
@@ -74,7 +77,7 @@ def by_target_table(table: Results, gains: Sequence[Comparison]) -> Table:
                 body.append([*_names(gain), *cells(table.letter(target), *numbers, answer.verdict)])
                 answers.append(answer)
     header = ["Method", "Over", "Target", "Gain", "Interval", "Seeds won", "Verdict"]
-    made = _table(table, gains, "gains-by-target", "Gains by target", _correction(answers), header, body)
+    made = _table(table, gains, "gains-by-target", "Gains by target", correction(answers), header, body)
     return replace(made, align="lllrrrl", rules=rules - {0}, notes=[*control_notes(gains), *made.notes])
 
 
@@ -128,15 +131,15 @@ def correction_text(gains: Sequence[Comparison]) -> str:
     """Say what the two answers' intervals and verdicts mean."""
     pooled = [gain.pooled.columns.unique(0) for gain in gains if len(gain.pooled.columns.unique(0)) > 1]
     if not pooled:
-        return _correction([gain.here for gain in gains])
+        return correction([gain.here for gain in gains])
     titles = notes.distinct(title for own in pooled for title in own)
     return (
-        f"{_correction([gain.here for gain in gains])} For a new domain, those of {first_few(titles, 6)} are"
+        f"{correction([gain.here for gain in gains])} For a new domain, those of {first_few(titles, 6)} are"
         f" pooled, which leaves {_span(gain.new_domain.comparisons for gain in gains)} comparison(s)."
     )
 
 
-def _correction(answers: Sequence[Answer]) -> str:
+def correction(answers: Sequence[Answer]) -> str:
     sizes = _span(answer.comparisons for answer in answers)
     corrected = "" if sizes == "1" else f", corrected for the study's {sizes} comparisons (Bonferroni)"
     return f"Intervals are 95%{corrected}. Equivalent means within ±{answers[0].margin:g}."
@@ -149,7 +152,7 @@ def _span(values: Iterable[float], form: str = "g") -> str:
 
 def gain_notes(table: Results, gains: Sequence[Comparison]) -> list[str]:
     """Say what these gains can't tell apart, which rest on one domain, and which runs they cover."""
-    return notes.distinct([*control_notes(gains), *_carried(gains), *_coverage(table, gains)])
+    return notes.distinct([*control_notes(gains), *carried_notes(gains), *_coverage(table, gains)])
 
 
 def control_notes(gains: Sequence[Comparison]) -> Iterator[str]:
@@ -161,7 +164,7 @@ def control_notes(gains: Sequence[Comparison]) -> Iterator[str]:
         yield Hint(f"Add {first_few(notes.distinct(own), 6)}.")
 
 
-def _carried(gains: Sequence[Comparison]) -> Iterator[str]:
+def carried_notes(gains: Sequence[Comparison]) -> Iterator[str]:
     by_domain = defaultdict(list)
     has_one_base = len({gain.base for gain in gains}) == 1
     for gain in gains:

@@ -1,0 +1,108 @@
+"""Showing that this machine, with its code and data, gives the runs of the shipped leaderboard."""
+
+import logging
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+
+from feddg_bench.config.study import Resources
+from feddg_bench.errors import InputError, RunError, first_few
+from feddg_bench.launch.training import launch
+from feddg_bench.results.lines import row_of
+from feddg_bench.results.rows import Row
+from feddg_bench.results.trials import chosen_cells
+from feddg_bench.store.bundle import as_stores
+from feddg_bench.store.plans import read_plans
+from feddg_bench.store.records import Record
+from feddg_bench.store.runs import RunFolder
+from feddg_bench.study.plan import Planned
+from feddg_bench.system.files import require_writable
+
+log = logging.getLogger(__name__)
+
+MOST_POINTS_APART = 0.5
+_WAY_ON = "`bench reproduce leaderboard` trains the baselines here."
+
+
+def reusing(planned: Planned, bundle: Path) -> Planned:
+    """Reuse a bundle if it has any of a study's rows. Refuse if it has one that means something else here."""
+    (store,) = as_stores([bundle])
+    theirs = {
+        (row.spec.data.name, row.asked_as): row for plan in read_plans(store).plans for row in plan.rows
+    }
+    shared = [
+        (row, theirs[key])
+        for row in planned.plan.rows
+        if (key := (row.spec.data.name, row.asked_as)) in theirs
+    ]
+    for ours, shipped in shared:
+        if difference := _difference(row_of(ours), row_of(shipped)):
+            raise InputError(f"The leaderboard's runs can't be reused: {difference} {_WAY_ON}")
+    reuse = [bundle, *planned.study.reuse]
+    return replace(planned, study=planned.study.replace(reuse=reuse)) if shared else planned
+
+
+def _difference(ours: Row, theirs: Row) -> str:
+    own, shipped = ours.spec.data, theirs.spec.data
+    if own.identity != shipped.identity:
+        here, there = (
+            f"{data.images:,} images (fingerprint {data.fingerprint[:8]},"
+            f" {data.split} split {data.split_sha256[:8]})"
+            for data in (own, shipped)
+        )
+        return (
+            f"your {shipped.title} has {here}, and theirs had {there}. `bench data download {shipped.name}"
+            " --data FOLDER` fetches a pinned copy."
+        )
+    for part, stored in zip(ours.parts, theirs.parts, strict=False):
+        if part.version != stored.version:
+            return f"{part.name} is at version {part.version}, and they are of version {stored.version}."
+        if part.code != stored.code:
+            return f"{part.name} here is a plugin, or edited code. Give your own part another name."
+    return "" if ours.key == theirs.key else f"{ours.label} has other settings or ranges than theirs had."
+
+
+def require_agreement(planned: Planned, bundle: Path, resources: Resources) -> None:
+    """Train one of the bundle's runs again on each data set and backbone. Refuse if it scores otherwise."""
+    (store,) = as_stores([bundle])
+    plan, jobs = (
+        planned.plan.with_outcomes_of(read_plans(store).plans),
+        {job.spec.id: job for job in planned.jobs},
+    )
+    samples: dict[str, Record] = {}
+    for cell in chosen_cells(plan):
+        if (track := plan.rows[cell.row].spec.comparison) not in samples and (
+            record := RunFolder(store, cell.run).record()
+        ):
+            samples[track] = record
+    log.info(f"Training {len(samples)} of the leaderboard's runs again, to see that this machine agrees.")
+    require_writable(planned.study.results)
+    # In the store, which a cluster's workers can see.
+    with tempfile.TemporaryDirectory(prefix=".again-", dir=planned.study.results.absolute()) as scratch:
+        again = [
+            jobs[each.spec.id].model_copy(update={"results": Path(scratch), "log": []})
+            for each in samples.values()
+        ]
+        if failures := launch(again, planned, resources):
+            raise RunError(f"That failed. {first_few([failure.reason for failure in failures], 1)}")
+        for job, theirs in zip(again, samples.values(), strict=True):
+            ours = job.folder.record()
+            assert ours
+            log.info(_agreement(ours, theirs))
+
+
+def _agreement(ours: Record, theirs: Record) -> str:
+    run = f"{ours.spec} on {ours.spec.data.title} with {ours.spec.settings.backbone}"
+    if ours.frozen != theirs.frozen:
+        raise RunError(f"{run} had other pretrained weights on the leaderboard. {_WAY_ON}")
+    if ours.last.model_sha256 == theirs.last.model_sha256:
+        return f"{run} is the same, bit for bit."
+    # The last round's, as rounding may break a tie between rounds the other way.
+    scores = (
+        f"{run} ends at {ours.last.accuracy:.2f}% here, and at {theirs.last.accuracy:.2f}% on the leaderboard"
+    )
+    if abs(ours.last.accuracy - theirs.last.accuracy) > MOST_POINTS_APART:
+        raise RunError(
+            f"{scores}. That is over {MOST_POINTS_APART} points apart, so nothing is compared. {_WAY_ON}"
+        )
+    return f"{scores}."
