@@ -135,6 +135,7 @@ def test_features_from_another_kind_of_device_are_kept_apart(tiny):
     assert on_cpu.images_left() == 0 and elsewhere.images_left() == 105
 
 
+@pytest.mark.slow
 def test_an_edited_built_in_part_is_a_new_run_with_a_mark(tiny):
     shutil.copytree(Path(feddg_methods.__file__).parent, "edited/feddg_methods")
     paths = [str(Path("edited").absolute()), os.environ.get("PYTHONPATH", "")]

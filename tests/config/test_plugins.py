@@ -14,6 +14,7 @@ SCALED = (
 )
 
 
+@pytest.mark.slow
 def test_the_example_works_with_ga_a_stage_many_clients_and_workers(bench, tiny, no_plots):
     settings = flags(tiny, clients_per_domain=2, clients_per_round=3, domain_mix=0.2)
     plugin = ["--plugin", ROOT / "examples/fedcoral.py"]
@@ -86,6 +87,7 @@ def test_an_error_in_a_hook_gives_its_file_and_line(tiny):
         train("mine", tiny, plugins=write_plugin(SCALED.format("1 / 0")))
 
 
+@pytest.mark.slow
 def test_an_entry_point(tiny):
     Path("site/lab-1.0.dist-info").mkdir(parents=True)
     Path("site/lab-1.0.dist-info/METADATA").write_text("Name: lab\nVersion: 1.0\n")

@@ -2,6 +2,7 @@
 
 import copy
 import csv
+import re
 from collections import defaultdict
 from types import SimpleNamespace
 from unittest import mock
@@ -103,10 +104,11 @@ def test_a_slightly_wrong_recipe_does_not(monkeypatch, name, change):
 
 
 def test_every_golden_file_is_tested():
-    steps = {"am_mix", "ccst_statistics", "elcfs_mix", "elcfs_step", "harmofl_layer", "rsc", "tent"}
-    steps |= {"dsu", "fedadg", "fedomg", "mixstyle", "moon", "t3a"}
-    steps |= {"pardon_finch", "pardon_loss", "stablefdg_attention", "stablefdg_explore"}
-    assert len(RUNS) == 14 and GOLDEN.keys() - set(RUNS) == steps
+    tests = "".join(file.read_text() for file in (ROOT / "tests/methods").glob("test_*.py"))
+    assert len(RUNS) == 14
+    assert not [
+        name for name in GOLDEN.keys() - set(RUNS) if not re.search(rf'(GOLDEN\[|each_case\()"{name}"', tests)
+    ]
 
 
 def official_ga_runs():

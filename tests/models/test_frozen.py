@@ -81,7 +81,8 @@ def test_freeze_takes_parameters_and_patterns(tiny):
     ("recipe", "settings", "message"),
     [
         ("dsbn", {"train": "adapter"}, "none that train"),
-        ("tent", VIT | {"train": "lora"}, "none that train"),
+        ("dsbn", VIT | {"train": "lora"}, "none that train"),
+        ("tent", {"train": "adapter"}, "none that train"),
         ("rsc", {"train": "adapter"}, "this backbone is frozen"),
         ("rsc", VIT | {"train": "lora"}, "convolutional"),
         ("fedavg", {"train": "lora"}, "small-cnn has none"),

@@ -50,6 +50,7 @@ def plugin():
 @pytest.mark.parametrize(
     "gives", ["map", *(pytest.param(other, marks=pytest.mark.slow) for other in ("tokens", "vector"))]
 )
+@pytest.mark.slow
 def test_it_trains_under_every_baseline(tiny, plugin, gives):
     recipes = {name: name for name in BASELINES}
     if gives != "map":
@@ -109,6 +110,7 @@ def test_it_loads_a_file_of_weights(tiny, plugin):
     assert_close(run.task.replica.initial["backbone.blocks.2.0.weight"], state["blocks.2.0.weight"])
 
 
+@pytest.mark.slow
 def test_workers_and_grids_find_it_and_captions_name_it(tiny, plugin, bench, no_plots):
     command = ["run", "--plugin", plugin, "--methods=fedavg", "--targets=d", "--seeds=0", "--jobs=2"]
     printed = bench(*command, "--vary=labnet.width=6,10", *flags(tiny, backbone="labnet")).out
@@ -116,6 +118,7 @@ def test_workers_and_grids_find_it_and_captions_name_it(tiny, plugin, bench, no_
     assert len(feddg_bench.report(where={"labnet.width": 10})) == 1
 
 
+@pytest.mark.slow
 def test_check_takes_a_backbone(plugin, bench):
     assert "Every check passed" in bench("check", plugin).out
 

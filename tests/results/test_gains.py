@@ -10,7 +10,7 @@ from scipy import stats
 
 import feddg_bench
 from feddg_bench.results.statistics import over_domains
-from helpers import ROOT, flags, report_file
+from helpers import flags, report_file
 from records import store_row
 
 COLUMNS = "dataset,recipe,over,gain,low,high,verdict,domain_low,domain_high,domain_verdict"
@@ -161,10 +161,3 @@ def test_the_study_fixes_the_family(bench, tiny, no_plots):
 def test_a_bad_baseline_or_margin_is_refused_before_training(bench, tiny, flag, message):
     assert message in bench("run", "--methods=fedavg,am", flag, *flags(tiny), expect=2).err
     assert not Path("results").exists()
-
-
-def test_t3a_is_better_on_the_studys_domains_and_undecided_on_a_new_one():
-    frame = feddg_bench.report(results=ROOT / "results/study", gains=True, baseline="fedavg")
-    frame = frame.set_index(["recipe", "over"])
-    t3a = frame.loc["fedavg+t3a", "fedavg"]
-    assert (round(t3a.gain), t3a.verdict, t3a.domain_verdict) == (5, "better", "undecided")

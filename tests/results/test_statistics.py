@@ -20,7 +20,7 @@ from feddg_bench.results.statistics import (
 )
 
 STUDIES = 4000
-# The SDs of domain, seed and residual that an ANOVA finds in results/study. The last has each target's own.
+# The SDs of domain, seed and residual that an ANOVA found on PACS at `probe`. The last has each target's own.
 PILOT = {
     "fedprox+ga": (3.0, 0.8, 2.4),
     "fedavg+t3a": (8.7, 0, 2.8),

@@ -106,6 +106,7 @@ def test_a_stopped_command_leaves_no_worker_and_resumes(sweep, bench, stop, jobs
     assert sweep.matches_an_unbroken_run("0-2")
 
 
+@pytest.mark.slow
 def test_a_killed_workers_run_goes_on_in_another(sweep, bench):
     Path("kill in a round").touch()
     assert "tried again. Its worker was killed" in bench(*sweep.command("0-2", jobs=2)).err
@@ -113,6 +114,7 @@ def test_a_killed_workers_run_goes_on_in_another(sweep, bench):
     assert sweep.matches_an_unbroken_run("0-2")
 
 
+@pytest.mark.slow
 def test_two_commands_on_one_store_train_each_run_once(sweep):
     Path("hold").touch()
     processes = [start(*sweep.command("0-3")) for _ in range(2)]

@@ -11,7 +11,7 @@ import pytest
 
 import feddg_bench
 from feddg_bench.store.runs import RunFolder
-from helpers import ROOT, flags, plan_of, report_file, write_plugin
+from helpers import flags, plan_of, report_file, write_plugin
 from records import store_row
 
 ONE_CELL = ["--targets=d", "--seeds=0", "--jobs=1"]
@@ -42,14 +42,14 @@ def gap_commands(printed):
     return [shlex.split(line)[1:] for line in printed.splitlines() if line.startswith("  bench ")]
 
 
-def test_where_chooses_among_the_chosen_trials(bench):
-    store = ROOT / "results/study"
-    every = feddg_bench.report(store, methods="fedavg")
-    for rate in (0.001, 0.000393):
-        chosen = feddg_bench.report(store, methods="fedavg", where={"lr": rate})
-        assert list(chosen.run) == list(every.run[every.lr == rate]) and 0 < len(chosen) < len(every)
-    refusal = bench("report", "--results", store, "--methods=fedavg", "--where=lr=0.5", expect=2).err
-    assert "No chosen trial has lr=0.5" in refusal
+def test_where_chooses_among_the_chosen_trials(bench, tune):
+    tune("--seeds=1-3")
+    every = feddg_bench.report()
+    assert every.lr.nunique() > 1
+    for rate in set(every.lr):
+        assert list(feddg_bench.report(where={"lr": rate}).run) == list(every.run[every.lr == rate])
+    loser = min(set(trials().lr) - set(every.lr))
+    assert f"No chosen trial has lr={loser}" in bench("report", f"--where=lr={loser}", expect=2).err
 
 
 def test_the_command_for_a_gap_is_that_of_its_own_search(bench, tune):

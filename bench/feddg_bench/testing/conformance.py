@@ -12,7 +12,7 @@ import torch
 from feddg_bench.config.layers import flatten
 from feddg_bench.config.plugins import describe
 from feddg_bench.config.recipe import DEFAULT_METHOD
-from feddg_bench.config.registry import Registry, is_built_in, kind_of
+from feddg_bench.config.registry import Registry, kind_of
 from feddg_bench.config.request import AnyPath, paths
 from feddg_bench.engine.jobs import Job
 from feddg_bench.hooks.parts import Backbone, Method
@@ -65,7 +65,7 @@ def verdicts(recipe: str, plugins: list[Path], settings: Mapping[str, Any], devi
     methods = [part for part in parts if issubclass(part, Method)]
     is_reference = any(method.centralized or not method.trains for method in methods)
     unweighted = is_reference or any(kind_of(part) == "weighting" for part in parts)
-    endings = [""] if unweighted else _wrappers(registry)
+    endings = [""] if unweighted else ["", "+ga"]
     tiny = flatten(tiny_settings(parts)) | ({"local_steps": None} if "local_epochs" in changes else {})
     with tempfile.TemporaryDirectory() as scratch:
         sandbox = Sandbox(Path(scratch), plugins)
@@ -96,12 +96,6 @@ def device_verdict(sandbox: Sandbox, recipe: str, settings: Mapping[str, Any]) -
     except strict_device.WrongDevice as error:
         return Verdict(case, False, f"would fail. {describe(error)}")
     return Verdict(case, True, "keeps its tensors on the device")
-
-
-def _wrappers(registry: Registry) -> list[str]:
-    """The recipe's endings to try: none, and each built-in weighting that has controls."""
-    built_in = {name: part for name, part in registry.parts.items() if is_built_in(part)}
-    return ["", *(f"+{name}" for name, part in built_in.items() if getattr(part, "compared_with", ()))]
 
 
 class _Broken(Exception):
