@@ -81,6 +81,11 @@ def test_only_her_rows_are_trained_and_a_bundle_of_them_gives_the_same_table(ben
     assert Path("again/leaderboard.tex").read_text() == Path("reports/runs/leaderboard.tex").read_text()
 
 
+def test_the_leaderboards_own_rows_are_not_built_again(bench, monkeypatch):
+    monkeypatch.delattr("feddg_bench.study.building._build")
+    assert " 0 to do" in bench("compare", "--methods=ga", *HERE, "--dry-run").out
+
+
 def test_another_data_set_trains_the_baselines_unless_a_lab_shares_them(bench, monkeypatch):
     draw_tree(Path("data/lab"), {"x": 27, "y": 18, "z": 21})
     first = bench("compare", "--dataset=lab", *HERE)

@@ -143,7 +143,8 @@ def compare(
 
     added = suite.added_rows(recipe_texts(added_up(methods), Registry(study.plugins)))
     study = study_of([suite], study)
-    planned = reusing(plan(study.replace(rows=study.rows + added), resources), shipped.BUNDLE)
+    study = study.replace(rows=study.rows + added, reuse=[shipped.BUNDLE, *study.reuse])
+    planned = reusing(plan(study, resources), shipped.BUNDLE)
     if shipped.BUNDLE in planned.study.reuse and not dry_run:
         require_agreement(planned, shipped.BUNDLE, resources)
     _carry_out(planned, resources, reports or REPORTS, dry_run, [suite])

@@ -25,7 +25,7 @@ _WAY_ON = "`bench reproduce leaderboard` trains the baselines here."
 
 
 def reusing(planned: Planned, bundle: Path) -> Planned:
-    """Reuse a bundle if it has any of a study's rows. Refuse if it has one that means something else here."""
+    """Go on reusing a bundle only if it has a study's row. Refuse if one means something else here."""
     (store,) = as_stores([bundle])
     theirs = {
         (row.spec.data.name, row.asked_as): row for plan in read_plans(store).plans for row in plan.rows
@@ -38,8 +38,8 @@ def reusing(planned: Planned, bundle: Path) -> Planned:
     for ours, shipped in shared:
         if difference := _difference(row_of(ours), row_of(shipped)):
             raise InputError(f"The leaderboard's runs can't be reused: {difference} {_WAY_ON}")
-    reuse = [bundle, *planned.study.reuse]
-    return replace(planned, study=planned.study.replace(reuse=reuse)) if shared else planned
+    others = [store for store in planned.study.reuse if store != bundle]
+    return planned if shared else replace(planned, study=planned.study.replace(reuse=others))
 
 
 def _difference(ours: Row, theirs: Row) -> str:

@@ -62,6 +62,17 @@ class Tuning(Frozen):
         return json_digest({name: space[name] for name in (space if only is None else only)})[:16]
 
 
+class Build(Frozen):
+    """What building a method's model has shown."""
+
+    trainable_parameters: int
+    parameters: int
+    averages_local: bool
+    own_backbone: str
+    why_uncached: str = ""
+    """What it does that cached features can't serve, if anything."""
+
+
 class PlannedRow(Frozen):
     """One recipe on one data set, at one point of a grid."""
 
@@ -107,6 +118,8 @@ class Plan(Frozen):
     cells: list[Cell] = []
     also_plain: list[str] = []
     """Trials that were in the store as runs of their own, which no plan named."""
+    builds: dict[str, Build] = {}
+    """By a digest of what was built. A study that reuses this one need not build those again."""
 
     @property
     def id(self) -> str:

@@ -1,8 +1,9 @@
 """Building each row's model once, to see that it can run and whether it can read cached features."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from feddg_bench.config.plugins import backbone_code, describe, only_noted_code
 from feddg_bench.config.recipe import DEFAULT_METHOD
@@ -19,25 +20,15 @@ from feddg_bench.models.build import Models, build_models
 from feddg_bench.models.clip import about_clip
 from feddg_bench.models.local import scoring_reads_local
 from feddg_bench.models.text import ClipText, prompts
-from feddg_bench.store.identity import RunSpec
-from feddg_bench.store.plans import PlannedRow
+from feddg_bench.store.identity import PartSpec, RunSpec
+from feddg_bench.store.plans import Build, PlannedRow
 from feddg_bench.study.blocks import Block
 from feddg_bench.study.caching import change_to_the_backbone, has_fixed_features, use_of_pixels
 from feddg_bench.study.datasets import with_own
 from feddg_bench.study.recipes import method_spec, part_files, part_spec
+from feddg_bench.system.files import json_digest
 
 _UNREAD_BY_A_BUILD = {"lr", "weight_decay", "momentum", "beta1", "beta2", "eps"}
-
-
-class Build(NamedTuple):
-    """What building a method's model has shown."""
-
-    trainable_parameters: int
-    parameters: int
-    averages_local: bool
-    own_backbone: str
-    why_uncached: str
-    """What it does that cached features can't serve, if anything."""
 
 
 @dataclass(frozen=True)
@@ -56,9 +47,9 @@ class BuiltRow:
 class RowBuilder:
     """Builds rows. Those that differ only in their weighting or a rate share one build."""
 
-    def __init__(self, resources: Resources, device: str) -> None:
-        self._resources, self._device = resources, device
-        self._builds: dict[object, Build] = {}
+    def __init__(self, resources: Resources, device: str, known: Mapping[str, Build]) -> None:
+        self._resources, self._device, self._known = resources, device, known
+        self.builds: dict[str, Build] = {}
         self._partitioned: set[object] = set()
 
     def build(self, block: Block, place: int, recipe: Recipe | None = None) -> BuiltRow:
@@ -67,14 +58,9 @@ class RowBuilder:
         job = self._job(block, recipe, spec_of(block, recipe))
         self._require_partition(block, job.spec)
         _require_mixed_clients(block, recipe, job.spec)
-        settings = job.spec.settings.model_dump_json(exclude=_UNREAD_BY_A_BUILD)
         stage = part_spec(recipe.stage) if recipe.stage else None
-        if not (
-            build := self._builds.get(
-                key := (id(block.data), job.spec.method.id, stage and stage.id, settings)
-            )
-        ):
-            build = self._builds[key] = _build(block, recipe, job)
+        key = _build_key(job.spec, stage)
+        build = self.builds[key] = self.builds.get(key) or self._known.get(key) or _build(block, recipe, job)
         spec = spec_of(block, recipe, build)
         planned = PlannedRow(
             spec=spec,
@@ -124,6 +110,13 @@ class RowBuilder:
             for split in federations(spec.data, spec.settings, block.targets):
                 check_partition(table, split, spec.settings)
         self._partitioned.add(key)
+
+
+def _build_key(spec: RunSpec, stage: PartSpec | None) -> str:
+    settings = spec.settings.model_dump_json(exclude=_UNREAD_BY_A_BUILD)
+    return json_digest(
+        [spec.data.identity, spec.clients, spec.method.id, stage and stage.id, settings, spec.backbone_code]
+    )[:16]
 
 
 def _require_mixed_clients(block: Block, recipe: Recipe, spec: RunSpec) -> None:
@@ -179,12 +172,18 @@ def _build(block: Block, recipe: Recipe, job: Job) -> Build:
     trainable = sum(weight.numel() for weight in model.trainable().values()) if method.trains else 0
     parameters = sum(weight.numel() for weight in model.parameters())
     parameters += about_clip(weights).image_parameters if without_tower else 0
-    build = Build(trainable, parameters, averages_local, models.own_backbone, "")
+    build = Build(
+        trainable_parameters=trainable,
+        parameters=parameters,
+        averages_local=averages_local,
+        own_backbone=models.own_backbone,
+    )
     if not job.features:
         return build
     job = job.model_copy(update={"spec": spec_of(block, recipe, build)})
     change = change_to_the_backbone(method, models, settings, weights)
-    return build._replace(why_uncached=change or use_of_pixels(job, _default_methods_job(block, job, method)))
+    why_uncached = change or use_of_pixels(job, _default_methods_job(block, job, method))
+    return build.model_copy(update={"why_uncached": why_uncached})
 
 
 def _default_methods_job(block: Block, job: Job, method: Method) -> Job | None:

@@ -11,7 +11,8 @@ from feddg_bench.errors import InputError, unknown
 from feddg_bench.results.lines import row_of
 from feddg_bench.results.pairing import baseline_rows
 from feddg_bench.results.selection import SOURCE_VAL, VAL_DOMAIN, Rule, rule_named
-from feddg_bench.store.plans import SEARCH_SEED, Cell, Plan, PlannedRow
+from feddg_bench.store.bundle import as_stores
+from feddg_bench.store.plans import SEARCH_SEED, Build, Cell, Plan, PlannedRow, read_plans
 from feddg_bench.study.ablations import following
 from feddg_bench.study.blocks import Block, blocks_of, require_varied
 from feddg_bench.study.building import BuiltRow, RowBuilder
@@ -51,7 +52,7 @@ def plan(study: Study, resources: Resources) -> Planned:
     )
     spaces = Spaces(study, rule, blocks) if study.trials else None
 
-    builder, rows = RowBuilder(resources, device), []
+    builder, rows = RowBuilder(resources, device, _reused_builds(study)), []
     for block in blocks:
         for place in range(len(block.recipes)):
             row = builder.build(block, place)
@@ -67,7 +68,11 @@ def plan(study: Study, resources: Resources) -> Planned:
         cells.append(cell)
         stages = {stage.id: stage for stage in [*jobs.get(cell.run, job).stages, *job.stages]}
         jobs[cell.run] = job.model_copy(update={"stages": list(stages.values())})
-    stored = Plan(study=blocks[0].settled(study), rows=[row.planned for row in rows], cells=cells)
+    # The reason that a build can't use the cache may quote a path.
+    builds = {key: build for key, build in builder.builds.items() if not build.why_uncached}
+    stored = Plan(
+        study=blocks[0].settled(study), rows=[row.planned for row in rows], cells=cells, builds=builds
+    )
     _require_trainable(stored)
     unused = set.intersection(*(block.unused_parts for block in blocks))
     return Planned(study, stored, list(jobs.values()), summary(rows, device), unused)
@@ -94,6 +99,11 @@ def _checked_rule(study: Study) -> Rule:
     if rule not in (SOURCE_VAL, VAL_DOMAIN):
         raise InputError(f"A search chooses by validation, so it takes no --select {rule.name}.")
     return rule
+
+
+def _reused_builds(study: Study) -> dict[str, Build]:
+    plans = (plan for store in as_stores(study.reuse) for plan in read_plans(store).plans)
+    return {key: build for plan in plans for key, build in plan.builds.items()}
 
 
 def _count_trainings(blocks: Sequence[Block]) -> int:

@@ -136,7 +136,7 @@ def with_search(row: BuiltRow, tuning: Tuning, builder: RowBuilder) -> BuiltRow:
         row,
         planned=row.planned.model_copy(update={"spec": spec, "tuning": tuning}),
         job=row.job.model_copy(update={"features": uncached.job.features}),
-        build=row.build._replace(why_uncached=uncached.build.why_uncached),
+        build=row.build.model_copy(update={"why_uncached": uncached.build.why_uncached}),
     )
 
 
