@@ -21,6 +21,7 @@ def read(content, name="names.txt", classes=CLASSES):
     "content",
     [
         "1,one\n10,ten, or X\nn02123045,tabby cat\n",
+        'name,id\none,1\n"ten, or X",10\ntabby cat,n02123045\n',
         'class,name,\r\n"n02123045","tabby cat",\r\n10,"ten, or X",\r\n1,one,\r\n,,\r\n'.encode("utf-8-sig"),
         "# ImageNet's way\n\nN02123045 tabby_cat\n10 ten, or X\n1\xa0 one\nn09999999 other\n",
         "1\tone\n10\tten, or X\nn02123045\ttabby cat\nAlarm Clock\talarm clock".encode("utf-16"),

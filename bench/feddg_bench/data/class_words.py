@@ -68,6 +68,8 @@ def _read_words(file: Path, classes: Sequence[str]) -> dict[str, str]:
         if given.setdefault(name, words) != words:
             raise InputError(f"{file}: {name} is called both '{given[name]}' and '{words}'. Keep one.")
     if not given:
+        if classless_lines and key(re.split(r"[,;\t]", classless_lines[0])[0].strip(QUOTES)) in _WORDS_COLUMN:
+            return _read_columns(file, classes)
         raise InputError(
             f"No line of '{file}' starts with one of the classes, which are {first_few(classes)}. Write each"
             f" like `{classes[0]},tabby cat`."
