@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-slow lint docs shipped reference reference-reports study study-report fedclip-report
+.PHONY: demo test test-slow lint docs shipped reference reference-reports leaderboard leaderboard-report fedclip-report
 
 demo: .venv/installed
 	$(BIN)/bench run --methods fedsr,fedsr+ga
@@ -35,26 +35,27 @@ reference: .venv/installed
 	$(BIN)/bench reproduce table1 $(REFERENCE) --seeds 0
 	$(BIN)/bench run $(REFERENCE) --seeds 0 --methods fedprox:mu=0.1,fedprox:mu=0.1+ga,ga:variant=supplement,ga:variant=released
 
-# Repeats the study of GA from nothing, beside the committed one. It can be stopped and repeated.
-study: .venv/installed
-	$(BIN)/bench reproduce results/study.toml --preset probe --set precision=auto --set head_init=random --set scaffold.variant=stable --seeds 0-9 --results results/study-again --reports reports/study-again
+# Trains what the shipped leaderboard lacks, and replaces its bundle. It can be stopped and repeated.
+LEADERBOARD := bench/feddg_bench/reporting/suites/leaderboard.zip
+leaderboard: .venv/installed
+	$(BIN)/bench reproduce leaderboard --reuse $(LEADERBOARD) --results build/leaderboard --reports build/reports
+	$(BIN)/bench bundle --suite leaderboard --brief --results build/leaderboard --out $(LEADERBOARD)
+	rm -r build/leaderboard
+	$(MAKE) leaderboard-report
+
+leaderboard-report: .venv/installed
+	$(BIN)/bench compare --reports reports/leaderboard
 
 # Reports are made from a copy of the records alone, so that unfinished runs and local paths stay out.
 define copy_records
 	rm -rf build/records reports/$(1) && mkdir -p build/records
-	find results/$(1) -name record.json -o -name 'stage-*.json' -o -path '*/searches/*.json' | tar cf - -T - | tar xf - -C build/records
+	find results/$(1) -name record.json -o -name 'stage-*.json' | tar cf - -T - | tar xf - -C build/records
 endef
 REPORT := cd build/records && ../../$(BIN)/bench report
 
 reference-reports: .venv/installed
 	$(call copy_records,reference)
 	$(REPORT) --results results/reference --suite all --out ../../reports/reference
-
-# The first report draws GA against its controls. The suite's own plot has every row against FedAvg.
-study-report: .venv/installed
-	$(call copy_records,study)
-	$(REPORT) --results results/study --out ../../reports/study > /dev/null
-	$(REPORT) --results results/study --suite ../../results/study.toml --out ../../reports/study
 
 fedclip-report: .venv/installed
 	$(call copy_records,fedclip)

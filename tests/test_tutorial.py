@@ -12,7 +12,7 @@ import pytest
 import feddg_bench
 from helpers import ROOT, report_file
 
-PAGE = (ROOT / "docs/tutorial.md").read_text()
+PAGE = (ROOT / "docs/tutorial.md").read_text().partition("## 5.")[0]  # The rest downloads PACS.
 QUICKER = ["--set", "rounds=1", "--jobs", "1"]  # Added to the commands that train.
 
 
@@ -49,7 +49,9 @@ def test_the_tutorial(bench, no_plots):
 
     assert "shrink" not in suite.err + Path("paper.log").read_text(errors="replace")
     pdf = subprocess.run(["pdftotext", "-layout", "paper.pdf", "-"], capture_output=True, text=True).stdout
-    assert "Accuracy (%) on unseen domains." in pdf and "modest.strength" in pdf
+    assert "Accuracy (%) on unseen domains." in pdf and re.search(
+        r"strength +log-uniform from 0.003 to 0.3", pdf
+    )
     chosen = feddg_bench.report().dropna(subset="trial")
     for recipe, title in {
         "fedavg": "FedAvg",

@@ -118,14 +118,17 @@ def test_a_part_that_has_changed_is_refused(bench, monkeypatch):
 
 
 @pytest.mark.parametrize(("points", "agrees"), [(0.2, True), (3, False)])
-def test_a_machine_that_rounds_otherwise_agrees_only_nearly(bench, home, monkeypatch, points, agrees):
+def test_a_machine_that_rounds_otherwise_must_agree_in_the_first_rounds(
+    bench, home, monkeypatch, points, agrees
+):
     for folder in run_folders(shutil.copytree(home / "runs", Path("theirs"))):
         record = folder.record()
-        last = record.last.model_copy(update={"model_sha256": "0", "accuracy": record.last.accuracy + points})
-        documents.write(folder.record_file, record.model_copy(update={"last": last}))
+        last = record.last.model_copy(update={"model_sha256": "0", "accuracy": record.last.accuracy + 5})
+        rounds = [each.model_copy(update={"source_val": each.source_val + points}) for each in record.rounds]
+        documents.write(folder.record_file, record.model_copy(update={"last": last, "rounds": rounds}))
     monkeypatch.setattr(shipped, "BUNDLE", Path("theirs.zip").absolute())
     write_bundle(Path("theirs"), "leaderboard", shipped.BUNDLE)
     if agrees:
-        assert "% here, and at" in bench("compare", "--methods=fedavg", *HERE).err
+        assert "agrees in its first rounds" in bench("compare", "--methods=fedavg", *HERE).err
     else:
-        assert "points apart" in refusal(bench, expect=1)
+        assert "nothing is compared" in refusal(bench, expect=1)

@@ -7,6 +7,9 @@ from pathlib import Path
 import pytest
 
 import feddg_bench
+from feddg_bench.reporting.suites import shipped
+from feddg_bench.store.bundle import as_stores
+from feddg_bench.store.plans import read_plans
 from helpers import identity, load
 from hub import parquet_of, serving
 
@@ -38,6 +41,11 @@ def test_counts_and_the_official_split(original):
     counts = Counter((item.domain, item.split) for item in original.items)
     assert [counts[domain, "train"] for domain in original.spec.domains] == [1499, 1840, 2107, 3531]
     assert [counts[domain, "val"] for domain in original.spec.domains] == [171, 208, 237, 398]
+
+
+def test_it_is_the_leaderboards_copy(original):
+    (plan,) = read_plans(*as_stores([shipped.BUNDLE])).plans
+    assert original.spec.identity in [row.spec.data.identity for row in plan.rows]
 
 
 def test_every_layout_has_one_fingerprint_and_one_of_two_splits(original, lists):

@@ -48,7 +48,8 @@ def test_the_example_conforms_with_adam_and_augmentation():
 @pytest.mark.parametrize("method", [name for name in FEDERATED if not PARTS[name].needs_text])
 @pytest.mark.slow
 def test_every_method_learns_the_demo_task(method):
-    settings = {"rounds": 5, "track_target": False}
+    # FedDyn's server correction overshoots at first, so it gets all of the preset's rounds.
+    settings = {"rounds": 10 if method == "feddyn" else 5, "track_target": False}
     if PARTS[method].needs_mixed_clients:
         settings["domain_mix"] = 0.5
     frame = feddg_bench.run(method, targets="neon", seeds=0, jobs=1, settings=settings)

@@ -12,7 +12,7 @@ from feddg_bench.results.lines import row_of
 from feddg_bench.results.rows import Row
 from feddg_bench.results.trials import chosen_cells
 from feddg_bench.store.bundle import as_stores
-from feddg_bench.store.plans import read_plans
+from feddg_bench.store.plans import Cell, read_plans
 from feddg_bench.store.records import Record
 from feddg_bench.store.runs import RunFolder
 from feddg_bench.study.plan import Planned
@@ -20,7 +20,8 @@ from feddg_bench.system.files import require_writable
 
 log = logging.getLogger(__name__)
 
-MOST_POINTS_APART = 0.5
+MOST_POINTS_APART, FIRST_ROUNDS = 1, 3
+"""Only the first rounds must agree. After those, another processor's rounding can grow to a seed's effect."""
 _WAY_ON = "`bench reproduce leaderboard` trains the baselines here."
 
 
@@ -65,12 +66,14 @@ def _difference(ours: Row, theirs: Row) -> str:
 def require_agreement(planned: Planned, bundle: Path, resources: Resources) -> None:
     """Train one of the bundle's runs again on each data set and backbone. Refuse if it scores otherwise."""
     (store,) = as_stores([bundle])
-    plan, jobs = (
-        planned.plan.with_outcomes_of(read_plans(store).plans),
-        {job.spec.id: job for job in planned.jobs},
-    )
+    plan = planned.plan.with_outcomes_of(read_plans(store).plans)
+    jobs = {job.spec.id: job for job in planned.jobs}
+
+    def steadiest_first(cell: Cell) -> tuple[int, float]:
+        return cell.row, cell.drawn.get("lr", plan.rows[cell.row].spec.settings.lr)
+
     samples: dict[str, Record] = {}
-    for cell in chosen_cells(plan):
+    for cell in sorted(chosen_cells(plan), key=steadiest_first):
         if (track := plan.rows[cell.row].spec.comparison) not in samples and (
             record := RunFolder(store, cell.run).record()
         ):
@@ -97,12 +100,13 @@ def _agreement(ours: Record, theirs: Record) -> str:
         raise RunError(f"{run} had other pretrained weights on the leaderboard. {_WAY_ON}")
     if ours.last.model_sha256 == theirs.last.model_sha256:
         return f"{run} is the same, bit for bit."
-    # The last round's, as rounding may break a tie between rounds the other way.
-    scores = (
-        f"{run} ends at {ours.last.accuracy:.2f}% here, and at {theirs.last.accuracy:.2f}% on the leaderboard"
+    for own, shipped in zip(ours.rounds[:FIRST_ROUNDS], theirs.rounds, strict=False):
+        if abs(own.source_val - shipped.source_val) > MOST_POINTS_APART:
+            raise RunError(
+                f"In an early round, {run} validates at {own.source_val:.2f}% here, and at"
+                f" {shipped.source_val:.2f}% on the leaderboard. So nothing is compared. {_WAY_ON}"
+            )
+    return (
+        f"{run} agrees in its first rounds. It scores {ours.selected.accuracy:.2f}% here, and"
+        f" {theirs.selected.accuracy:.2f}% on the leaderboard."
     )
-    if abs(ours.last.accuracy - theirs.last.accuracy) > MOST_POINTS_APART:
-        raise RunError(
-            f"{scores}. That is over {MOST_POINTS_APART} points apart, so nothing is compared. {_WAY_ON}"
-        )
-    return f"{scores}."

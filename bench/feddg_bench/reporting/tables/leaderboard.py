@@ -21,6 +21,7 @@ from feddg_bench.reporting.tables.table import Cell, Table, cells, size_text
 from feddg_bench.results.standings import Entry
 
 ADDED = "*"
+_SAID_OTHERWISE = "backbone=", "local_epochs=none"
 
 
 def leaderboard_table(board: Board) -> Table:
@@ -101,7 +102,7 @@ def base_text(board: Board) -> str:
 
 def _name_cell(board: Board, entry: Entry) -> Cell:
     mark = f" {ADDED}" if board.is_added(entry) else ""
-    return Cell(entry.row.title + mark, typed=entry.row.label + mark)
+    return Cell(entry.row.title + mark, typed=entry.row.label + entry.row.dagger + mark)
 
 
 def _score_cells(board: Board, track: Track) -> dict[Entry, Cell]:
@@ -129,7 +130,7 @@ def _gain_cells(board: Board, entry: Entry) -> list[Cell]:
 def _protocol(board: Board) -> str:
     tables = [track.results for track in board.tracks]
     first = tables[0]
-    changes = [text for text in captions.changes_texts(first) if not text.startswith("backbone=")]
+    changes = [text for text in captions.changes_texts(first) if not text.startswith(_SAID_OTHERWISE)]
     seeds = first.seeds(board.baseline.rows.get(first, first.rows[0]))
     spread = {"sd": " ± sample SD", "se": " ± standard error", "none": ""}[board.suite.spread]
     return sentences(
