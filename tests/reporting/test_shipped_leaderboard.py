@@ -64,6 +64,7 @@ def test_the_committed_report_and_the_results_page_follow_from_it(report):
 
 def test_the_readmes_figures_follow_from_it(report):
     runs, gains = runs_frame(report.results), report.gains_frame().set_index(["recipe", "over"])
+    runs = runs.astype({"accuracy": float})
     by_seed = runs.groupby(["recipe", "seed"]).accuracy.mean()  # Each domain has one run on each backbone.
     means = by_seed.groupby("recipe").mean()
     beyond = [means[f"{base}+ga"] - means[f"{base}+uniform"] for base in ("fedavg", "fedprox", "fedsr")]
