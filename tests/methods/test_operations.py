@@ -44,8 +44,9 @@ def test_a_step_never_waits_and_grows_only_by_its_passes(tiny, recipe):
     # Two added blocks, each with a convolution and a BatchNorm forward and back, and BatchNorm's counter.
     passes = 2 if recipe.partition(":")[0] in TWO_PASSES else 1
     frozen_passes = 2 if recipe == "moon" else 0
-    own_layer = 20 if recipe == "gperxan" else 0  # An instance norm and a blend, forward and back.
-    assert deep.operations - shallow.operations == 2 * (5 * passes + 2 * frozen_passes + own_layer)
+    # An instance norm and a blend, forward and back. Torch 2.11 takes one more operation for them.
+    own_layer = (20, 21) if recipe == "gperxan" else (0,)
+    assert (deep.operations - shallow.operations) / 2 - (5 * passes + 2 * frozen_passes) in own_layer
 
 
 @pytest.mark.parametrize(
