@@ -8,11 +8,10 @@ is sent, where they score the average before the mean of h is added. They clip g
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import torch
 from pydantic import PositiveFloat
 
 from feddg_bench import Batch, Client, Method, Network, Search, Server, Tensors, Update
-from feddg_methods.common.foreach import add_to_gradients
+from feddg_methods.common.foreach import add_proximal_gradient
 
 
 @dataclass(frozen=True)
@@ -27,15 +26,9 @@ class FedDyn(Method):
     search_space = {"alpha": Search.times(0.1, 10)}
 
     def gradients(self, model: Network, batch: Batch, client: Client) -> None:
-        """Add the term's gradient in closed form: α·(w − θ + hᵢ). Local weights have no θ."""
+        """Add the term's gradient in closed form: α·(w − θ + hᵢ)."""
         super().gradients(model, batch, client)
-        weights = {name: w for name, w in model.trainable().items() if name in client.start}
-        with torch.no_grad():
-            pull = torch._foreach_sub(list(weights.values()), [client.start[name] for name in weights])
-            if client.memory:
-                torch._foreach_add_(pull, [client.memory[name] for name in weights])
-            torch._foreach_mul_(pull, self.alpha)
-        add_to_gradients(model, dict(zip(weights, pull, strict=True)))
+        add_proximal_gradient(model, client.start, self.alpha, client.memory)
 
     def finish(self, model: Network, client: Client) -> Tensors:
         for name, w in model.trainable().items():

@@ -5,11 +5,10 @@ Departure: GA's script keeps the learning rate constant. Here it follows the run
 
 from dataclasses import dataclass
 
-import torch
 from pydantic import NonNegativeFloat
 
 from feddg_bench import Batch, Client, Method, Network, Search
-from feddg_methods.common.foreach import add_to_gradients
+from feddg_methods.common.foreach import add_proximal_gradient
 
 
 @dataclass(frozen=True)
@@ -24,10 +23,6 @@ class FedProx(Method):
     search_space = {"mu": Search.times(0.03, 10)}
 
     def gradients(self, model: Network, batch: Batch, client: Client) -> None:
-        """Add the proximal term's gradient in closed form: μ·(w − θ). Local weights have no θ."""
+        """Add the proximal term's gradient in closed form: μ·(w − θ)."""
         super().gradients(model, batch, client)
-        weights = {name: w for name, w in model.trainable().items() if name in client.start}
-        with torch.no_grad():
-            pull = torch._foreach_sub(list(weights.values()), [client.start[name] for name in weights])
-            torch._foreach_mul_(pull, self.mu)
-        add_to_gradients(model, dict(zip(weights, pull, strict=True)))
+        add_proximal_gradient(model, client.start, self.mu)

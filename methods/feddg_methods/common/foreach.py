@@ -25,3 +25,16 @@ def add_to_gradients(model: Network, terms: Tensors) -> None:
         torch._foreach_add_(list(gradients.values()), [terms[name] for name in gradients])
     for name in terms.keys() - gradients.keys():
         weights[name].grad = terms[name]
+
+
+def add_proximal_gradient(
+    model: Network, start: Tensors, strength: float, shift: Tensors | None = None
+) -> None:
+    """Add strength·(w − start + shift) to the gradients. Local weights have no start, and get nothing."""
+    weights = {name: w for name, w in model.trainable().items() if name in start}
+    with torch.no_grad():
+        pull = torch._foreach_sub(list(weights.values()), [start[name] for name in weights])
+        if shift:
+            torch._foreach_add_(pull, [shift[name] for name in weights])
+        torch._foreach_mul_(pull, strength)
+    add_to_gradients(model, dict(zip(weights, pull, strict=True)))
