@@ -60,9 +60,7 @@ def require_sound(where: str, model: Tensors, extras: Tensors | None = None) -> 
         return
     problems, numbers = zip(*checks, strict=True)
     # Stacked, to wait for the device only once.
-    device = numbers[0].device
-    for problem, number in zip(
-        problems, torch.stack([each.to(device) for each in numbers]).tolist(), strict=True
-    ):
+    values = torch.stack([each.to(numbers[0].device) for each in numbers]).tolist()
+    for problem, number in zip(problems, values, strict=True):
         if not math.isfinite(number):
             raise Diverged(f"Diverged in {where}: the tensor {problem}.")

@@ -115,10 +115,8 @@ def preset_text(preset: str, changed: Sequence[str]) -> str:
 
 def protocol_text(table: Results) -> str:
     """Name the preset, the changes to it, the backbone, the precisions and the data of a table."""
-    data, text = (
-        table.data,
-        f"{preset_text(table.spec.preset, changes_texts(table))}; {_backbone_text(table)}",
-    )
+    data = table.data
+    text = f"{preset_text(table.spec.preset, changes_texts(table))}; {_backbone_text(table)}"
     if precisions := {used.precision for used in table.environments(*table.rows)}:
         text += f", {' and '.join(sorted(precisions))}"
     text += f"; {data.split} split of data {data.fingerprint[:8]}"

@@ -7,6 +7,7 @@ from typing import Any
 
 from feddg_bench.config.study import PAPER_SUITES, Study
 from feddg_bench.errors import InputError, unknown
+from feddg_bench.reporting.suites.problems import problems
 from feddg_bench.reporting.suites.suite import FORMAT, Suite
 from feddg_bench.store.migrations.suites import upgrade
 from feddg_bench.system.text import read_toml_with_source
@@ -77,7 +78,7 @@ def _checked(values: dict[str, Any], source: str) -> Suite:
     values, in_its_own_keys = upgrade(values)
     try:
         suite = Suite.checked(values | {"source": source})
-        for key, problem in suite.problems():
+        for key, problem in problems(suite):
             raise InputError(f"at {key}: {problem}")
     except InputError as error:
         raise InputError(in_its_own_keys(str(error))) from None

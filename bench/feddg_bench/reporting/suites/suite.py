@@ -2,7 +2,7 @@
 
 import re
 import textwrap
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -10,12 +10,11 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, StrictBool, StrictInt, model_validator
 
 from feddg_bench.config.layers import PRESETS, flatten, normal_key, overlay
-from feddg_bench.config.recipe import DEFAULT_METHOD, DEFAULT_WEIGHTING, parse, part_name, with_parts
+from feddg_bench.config.recipe import DEFAULT_METHOD, DEFAULT_WEIGHTING, parse, with_parts
 from feddg_bench.config.request import seed_list
 from feddg_bench.config.settings import Settings
 from feddg_bench.config.strict import Strict
 from feddg_bench.config.study import MAX_TRIALS, StudyRow, checked_margin
-from feddg_bench.config.values import as_text
 from feddg_bench.data.catalog import KNOWN
 from feddg_bench.data.names import key
 from feddg_bench.errors import InputError, unknown
@@ -26,12 +25,6 @@ from feddg_bench.results.selection import rule_named
 FORMAT = 3
 AVERAGE = "avg"
 """The key of a quoted row's average."""
-_ONLY_ON_LEADERBOARDS = {"backbones", "equal_baseline", "rows.over"}
-_ALSO_ON_LEADERBOARDS = {
-    "format", "source", "layout", "rows", "rows.recipe", "rows.title", "caption", "label", "environment",
-    "decimals", "spread", "marks", "datasets", "seeds", "preset", "settings", "trials", "search", "space",
-    "baseline", "margin",
-}  # fmt: skip
 
 
 def dataset_key(text: str) -> str:
@@ -204,11 +197,9 @@ def _place_of(name: str, rows: Sequence[Line]) -> int | None:
     measured = [(place, line) for place, line in enumerate(rows) if line.recipe]
     if titled := [place for place, line in measured if line.title == name]:
         return titled[0]
-    wanted = _spelt_out(name)
+    wanted = spelt_out(name)
     fitting = [
-        (bool(line.like), len(line.settings), at)
-        for at, line in measured
-        if _spelt_out(line.recipe) == wanted
+        (bool(line.like), len(line.settings), at) for at, line in measured if spelt_out(line.recipe) == wanted
     ]
     return min(fitting)[-1] if fitting else None
 
@@ -399,100 +390,6 @@ class Suite(Strict):
         path = Path(self.source).parent / text
         return str(path if path.exists() and key(str(text)) not in ("digits", *KNOWN) else text)
 
-    def problems(self) -> Iterator[tuple[str, object]]:
-        """Yield each key whose value doesn't fit the rest of the file, with what is wrong."""
-        if not self.measured:
-            yield "rows", "at least one row needs a recipe."
-        if len(set(self.marks)) < len(self.marks):
-            yield "marks", "the best and the second need different marks."
-        yield from self._keys_that_clash()
-        yield from self._keys_of_another_layout()
-        for name in self.defaults.keys() & self.settings.keys():
-            yield f"defaults.{name}", "settings fixes it already. Keep one."
-        for preset, own in self.presets.items():
-            for name in own.keys() & self.settings.keys():
-                yield f"presets.{preset}.{name}", "settings fixes it already. Keep one."
-        if self.published_note and not any(line.published for line in self.rows):
-            yield "published_note", "no row has published figures."
-        for place, line in enumerate(self.rows):
-            if line.published and not self.settings_of(line).get("test_share"):
-                yield f"rows.{place}.published", "a mean over all domains needs a test_share in settings."
-        for name in ("space", "search"):
-            if getattr(self, name) and not self.trials:
-                yield name, "it needs trials."
-        bases = {"baseline": self.baseline, "equal_baseline": self.equal_baseline}
-        for where, base in (
-            bases | {f"rows.{at}.over": row.over for at, row in enumerate(self.rows)}
-        ).items():
-            if base and self.place_of(base) is None:
-                yield (
-                    where,
-                    unknown("measured row", base, (line.title or line.recipe for _, line in self.measured)),
-                )
-        firsts: dict[str, int] = {}
-        for place, line in enumerate(self.rows):
-            settings = sorted((name, as_text(value)) for name, value in line.settings.items())
-            first = firsts.setdefault(
-                repr((_spelt_out(line.recipe), settings, line.block, line.on, line.presets, line.like)), place
-            )
-            if line.recipe and first != place:
-                yield f"rows.{place}.recipe", f"rows.{first} has {line.recipe} already."
-        recipes = [DEFAULT_METHOD, *(with_parts(line.recipe, self.with_) for _, line in self.measured)]
-        parts = {name for recipe in recipes for name in parse(recipe)}
-        for heading, name in self.ticks.items():
-            if part_name(name.rpartition(".")[0] or name) not in parts and not is_shared_setting(name):
-                yield f"ticks.{heading}", unknown("part or setting", name, [*parts, *Settings.model_fields])
-        for place, line in enumerate(self.rows):
-            for name in line.figures:
-                if self.datasets and line.quoted and name not in map(dataset_key, self.datasets):
-                    yield f"rows.{place}.quoted.{name}", unknown("data set", name, self.datasets)
-                elif known := KNOWN.get(name):
-                    spellings = [(each.letter, each.name, *each.spellings) for each in known.domains]
-                    self.quoted_figures(place, name, spellings)
-
-    def _keys_that_clash(self) -> Iterator[tuple[str, str]]:
-        if self.title and (self.caption or self.caption_latex):
-            yield "title", "it stands in place of a caption. Keep one."
-        if self.columns and self.layout == "methods":
-            yield "columns", "the layout `methods` has a column for each row, and no room for others."
-        if len(set(self.columns)) < len(self.columns):
-            yield "columns", "it has a repeat. Keep one."
-        if self.published_table and not self.weighting:
-            yield "published_table", "it compares pairs, so it needs a weighting."
-        if self.weighting and any(row.like for row in self.rows):
-            yield "weighting", "a row that is like another has no twin. List the rows with the weighting."
-        extras = {
-            "rows": any(row.figures for row in self.rows),
-            "baseline": self.baseline,
-            "ticks": self.ticks or self.layout == "ablation",
-        }
-        for name in filter(extras.get, extras):
-            if self.weighting or self.layout == "methods":
-                yield (
-                    name,
-                    "a weighting or the layout `methods` leaves no room for a baseline, ticks or"
-                    " quoted figures.",
-                )
-
-    def _keys_of_another_layout(self) -> Iterator[tuple[str, str]]:
-        # By their kind, in which a row's keys have no number.
-        given = {name: name.removesuffix("_") for name in self.model_fields_set}
-        given |= {
-            f"rows.{name}": f"rows.{at}.{name}"
-            for at, row in enumerate(self.rows)
-            for name in row.model_fields_set
-        }
-        if not self.is_leaderboard:
-            for name in sorted(given.keys() & _ONLY_ON_LEADERBOARDS):
-                yield given[name], 'it needs layout = "leaderboard".'
-            return
-        for name in sorted(given.keys() - _ONLY_ON_LEADERBOARDS - _ALSO_ON_LEADERBOARDS):
-            yield given[name], "a leaderboard has no room for it."
-        if not self.baseline:
-            yield "baseline", "a leaderboard needs one."
-        if self.backbones and "backbone" in self.settings:
-            yield "backbones", "settings fixes the backbone already. Keep one."
-
     def quoted_figures(self, place: int, dataset: str, domains: Sequence[Sequence[str]]) -> dict[int, float]:
         """A row's figures on a data set by the domains' places, given each domain's spellings."""
         places = {key(spelling): at for at, spellings in enumerate(domains) for spelling in spellings}
@@ -513,7 +410,7 @@ def is_shared_setting(name: str) -> bool:
     return normal_key(name) in Settings.model_fields
 
 
-def _spelt_out(recipe: str) -> object:
+def spelt_out(recipe: str) -> object:
     try:
         parts: dict[str, dict[str, str]] = {DEFAULT_METHOD: {}, DEFAULT_WEIGHTING: {}} | parse(recipe)
     except InputError:
